@@ -1,7 +1,6 @@
 //! Who is asking: the team by its shared secret, one person by a token, or an administrator.
 
 mod scope;
-mod signing;
 mod token;
 
 use std::{sync::Arc, time::Duration};

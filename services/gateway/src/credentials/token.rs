@@ -7,8 +7,6 @@ use lobby_store::directory::Revocation;
 use ring::rand::SystemRandom;
 use serde::{Deserialize, Serialize};
 
-use super::signing;
-
 /// What a token says of its holder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -87,7 +85,6 @@ pub struct TokenKey {
 
 impl TokenKey {
     pub fn new(key: &str) -> Result<Self, TokenError> {
-        signing::install();
         let unusable = |error: jsonwebtoken::errors::Error| TokenError::Signing(error.to_string());
         let mut validation = Validation::new(Algorithm::HS256);
         // Expiry is checked below, to the instant at which the token's sockets close.
