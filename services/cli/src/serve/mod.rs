@@ -18,7 +18,8 @@ pub use self::flags::Flags;
 
 /// A reconnect storm waits here; the system may allow less.
 const BACKLOG: u32 = 8192;
-const INTERRUPT_PATIENCE: Duration = Duration::from_secs(3);
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(3);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -45,8 +46,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         greeting += &format!("The secret is in '{path}', where lobby's commands find it. For an Ace host:\n");
         greeting += &format!("  export ACE_DIRECTORY={url} ACE_SECRET=\"$(cat '{path}')\"\n");
     }
-    // Nobody may be reading, and that is no reason to stop.
-    let _ = std::io::stdout().write_all(greeting.as_bytes());
+    greet(greeting).await;
 
     let shutdown = async {
         tokio::select! {
@@ -55,14 +55,22 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
             _ = interrupt.recv() => Duration::ZERO,
         }
     };
-    let mut impatience = signal(SignalKind::interrupt())?;
+    let mut forced_stop = signal(SignalKind::interrupt())?;
     let outcome = tokio::select! {
         outcome = Gateway::new(settings, credentials, store, telemetry.clone()).serve(hosts, admin, shutdown) => outcome,
         // It also ends a long drain that SIGTERM began.
-        _ = async { (impatience.recv().await, tokio::time::sleep(INTERRUPT_PATIENCE).await) } => Ok(()),
+        _ = async { (forced_stop.recv().await, tokio::time::sleep(INTERRUPT_TIMEOUT).await) } => Ok(()),
     };
     tokio::task::spawn_blocking(move || telemetry.shutdown()).await?;
     Ok(outcome?)
+}
+
+/// Stdout may be closed or a full pipe, and that is no reason not to serve.
+async fn greet(greeting: String) {
+    let (written, done) = tokio::sync::oneshot::channel();
+    // The runtime would wait for one of its own blocking threads at exit.
+    std::thread::spawn(move || written.send(std::io::stdout().write_all(greeting.as_bytes())));
+    let _ = tokio::time::timeout(GREETING_TIMEOUT, done).await;
 }
 
 async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {

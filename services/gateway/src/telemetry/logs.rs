@@ -1,16 +1,18 @@
-//! Log lines on stderr: one line an event, as text or JSON, with the trace that it belongs to.
+//! Log lines: one line an event, as text or JSON, with the trace that it belongs to.
 
 use std::fmt;
 use std::str::FromStr;
 
+use lobby_protocol::text::printable;
 use opentelemetry::Context;
 use opentelemetry::trace::TraceContextExt;
-use serde_json::Value;
-use tracing::field::{Field, Visit};
+use serde_json::{Map, Value};
+use tracing::field::Field;
 use tracing::{Event, Subscriber};
+use tracing_appender::non_blocking::NonBlocking;
 use tracing_subscriber::EnvFilter;
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::{Writer, debug_fn, format};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -20,6 +22,9 @@ use super::TelemetryError;
 /// These libraries log URLs with their passwords, or whole frames, and presence must never reach a disk. So
 /// `LOBBY_LOG=trace` leaves them as they are here; only a directive that names one turns it up.
 const BASE_FILTER: &str = "info,async_nats=off,fred=off,tungstenite=off,reqwest=off,hyper_util=off,opentelemetry=warn";
+
+/// Starts the fields in which the `log` crate's records name their source.
+const LOG_CRATE_PREFIX: &str = "log.";
 
 /// How log lines are written.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -44,9 +49,9 @@ impl FromStr for LogFormat {
     }
 }
 
-pub(super) fn install(format: LogFormat) -> Result<(), TelemetryError> {
+pub(super) fn install(format: LogFormat, writer: NonBlocking) -> Result<(), TelemetryError> {
     let filter = filter(super::variable("LOBBY_LOG").as_deref().unwrap_or("info"))?;
-    subscriber(format, filter, std::io::stderr).try_init().map_err(|_| TelemetryError::AlreadyStarted)
+    subscriber(format, filter, writer).try_init().map_err(|_| TelemetryError::AlreadyStarted)
 }
 
 fn filter(wanted: &str) -> Result<EnvFilter, TelemetryError> {
@@ -61,11 +66,12 @@ fn subscriber<W>(format: LogFormat, filter: EnvFilter, writer: W) -> impl Subscr
 where
     W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
 {
-    // Reporting a failed write would panic, since that goes to the same closed stderr.
-    let builder = tracing_subscriber::fmt().log_internal_errors(false);
-    builder.with_env_filter(filter).with_writer(writer).event_format(Lines(format)).finish()
+    // It would report a failure straight to stderr, which may be full or closed.
+    let builder = tracing_subscriber::fmt().log_internal_errors(false).with_env_filter(filter).with_writer(writer);
+    builder.fmt_fields(debug_fn(text_field).delimited(" ")).event_format(Lines(format)).finish()
 }
 
+/// tracing-subscriber's own formats, with the current trace added and a peer's text made harmless.
 struct Lines(LogFormat);
 
 impl<S, N> FormatEvent<S, N> for Lines
@@ -73,85 +79,45 @@ where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
 {
-    fn format_event(&self, _: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        let mut time = String::new();
-        SystemTime.format_time(&mut Writer::new(&mut time))?;
-        let level = event.metadata().level();
-        let mut line = Line { target: event.metadata().target().to_owned(), ..Line::default() };
-        event.record(&mut line);
-        let Line { target, message, mut fields } = line;
-        let span = Context::map_current(|context| context.span().span_context().clone());
-        if span.is_valid() {
-            fields.push(("trace_id", span.trace_id().to_string().into()));
-            fields.push(("span_id", span.span_id().to_string().into()));
-        }
+    fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        let mut line = String::new();
         match self.0 {
             LogFormat::Text => {
-                let fields: String = fields.iter().map(|(name, value)| format!(" {name}={value}")).collect();
-                writeln!(out, "{time} {level:>5} {target}: {}", printable(&(message + &fields)))
+                format().format_event(context, Writer::new(&mut line), event)?;
+                write!(out, "{}", printable(line.trim_end()))?;
+                trace_ids().iter().try_for_each(|(name, id)| write!(out, " {name}={id}"))?;
+                writeln!(out)
             }
             LogFormat::Json => {
-                let (target, message) = (Value::from(target), Value::from(message));
-                write!(out, r#"{{"timestamp":"{time}","level":"{level}","target":{target},"message":{message}"#)?;
-                fields.iter().try_for_each(|(name, value)| write!(out, ",{}:{value}", Value::from(*name)))?;
-                writeln!(out, "}}")
+                let json = format().json().flatten_event(true).with_current_span(false).with_span_list(false);
+                json.format_event(context, Writer::new(&mut line), event)?;
+                let mut fields: Map<String, Value> = serde_json::from_str(&line).map_err(|_| fmt::Error)?;
+                fields.retain(|name, _| !name.starts_with(LOG_CRATE_PREFIX));
+                fields.entry("message").or_insert("".into());
+                fields.extend(trace_ids());
+                writeln!(out, "{}", Value::Object(fields))
             }
         }
     }
 }
 
-/// Keeps a peer's text from forging a line or steering a terminal.
-fn printable(text: &str) -> String {
-    let mut printable = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() { printable.extend(c.escape_default()) } else { printable.push(c) }
-    }
-    printable
-}
-
-#[derive(Default)]
-struct Line {
-    target: String,
-    message: String,
-    fields: Vec<(&'static str, Value)>,
-}
-
-impl Line {
-    fn add(&mut self, field: &Field, value: impl Into<Value>) {
-        match (field.name(), value.into()) {
-            ("message", Value::String(message)) => self.message.push_str(&message),
-            // This is how the `log` crate's records arrive.
-            ("log.target", Value::String(target)) => self.target = target,
-            (name, _) if name.starts_with("log.") => {}
-            (name, value) => self.fields.push((name, value)),
-        }
+/// Writes `name=value` with all text in quotes, so that a peer's cannot pass for another field.
+fn text_field(out: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    let value = format!("{value:?}");
+    match (field.name(), serde_json::from_str(&value)) {
+        ("message", _) => out.write_str(&value),
+        (name, _) if name.starts_with(LOG_CRATE_PREFIX) => Ok(()),
+        (name, Ok(Value::Bool(_) | Value::Number(_) | Value::String(_))) => write!(out, "{name}={value}"),
+        (name, _) => write!(out, "{name}={}", Value::String(value)),
     }
 }
 
-impl Visit for Line {
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.add(field, format!("{value:?}"));
+fn trace_ids() -> Vec<(String, Value)> {
+    let span = Context::map_current(|context| context.span().span_context().clone());
+    if !span.is_valid() {
+        return Vec::new();
     }
-
-    fn record_str(&mut self, field: &Field, value: &str) {
-        self.add(field, value);
-    }
-
-    fn record_bool(&mut self, field: &Field, value: bool) {
-        self.add(field, value);
-    }
-
-    fn record_i64(&mut self, field: &Field, value: i64) {
-        self.add(field, value);
-    }
-
-    fn record_u64(&mut self, field: &Field, value: u64) {
-        self.add(field, value);
-    }
-
-    fn record_f64(&mut self, field: &Field, value: f64) {
-        self.add(field, value);
-    }
+    vec![("trace_id".into(), span.trace_id().to_string().into()), ("span_id".into(), span.span_id().to_string().into())]
 }
 
 #[cfg(test)]
@@ -208,6 +174,27 @@ mod tests {
         let lines = logged(LogFormat::Text, "info", || tracing::info!(host = %name, "hello from {name}"));
         assert_eq!(lines.len(), 1);
         assert!(lines[0].contains("forged") && !lines[0].contains(char::is_control), "{lines:?}");
+    }
+
+    #[test]
+    fn text_lines_quote_text_and_end_with_the_trace() {
+        let span = SpanContext::new(0xab.into(), 0xcd.into(), TraceFlags::SAMPLED, true, TraceState::NONE);
+        let lines = logged(LogFormat::Text, "info", || {
+            let _attached = Context::new().with_remote_span_context(span).attach();
+            tracing::warn!(target: "lobby", project = %r#""p" seq="1""#, host = "ann", seq = 7, up = true, "not stored");
+        });
+        let expected = concat!(
+            r#" WARN lobby: not stored project="\"p\" seq=\"1\"" host="ann" seq=7 up=true"#,
+            r#" trace_id="000000000000000000000000000000ab" span_id="00000000000000cd""#
+        );
+        assert_eq!(lines[0].split_once("Z ").unwrap().1, expected);
+    }
+
+    #[test]
+    fn a_json_line_has_a_message_even_where_a_library_gave_none() {
+        let lines = logged(LogFormat::Json, "info", || tracing::warn!(name = "Export.Failed"));
+        let line: Map<String, Value> = serde_json::from_str(&lines[0]).unwrap();
+        assert_eq!(Vec::from_iter(line.keys()), ["level", "message", "name", "target", "timestamp"]);
     }
 
     #[test]

@@ -4,18 +4,21 @@ mod logs;
 mod otlp;
 mod process;
 mod prometheus;
+mod stderr;
 
 use std::sync::mpsc;
 use std::time::Duration;
 
+use ::prometheus::Registry;
 use opentelemetry::global;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
+use parking_lot::Mutex;
 
 pub use logs::LogFormat;
 
 /// How long a receiver that does not answer may hold up an exit.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Why telemetry could not start.
 #[derive(Debug, thiserror::Error)]
@@ -41,9 +44,10 @@ impl TelemetryError {
 /// The process's logger, and its global OpenTelemetry meter and tracer providers.
 #[derive(Debug)]
 pub struct Telemetry {
-    scrapes: prometheus::Scrapes,
+    registry: Registry,
     meters: SdkMeterProvider,
     tracers: Option<SdkTracerProvider>,
+    stderr: Mutex<Option<stderr::FlushGuard>>,
 }
 
 impl Telemetry {
@@ -51,18 +55,22 @@ impl Telemetry {
     ///
     /// Call it once, inside the tokio runtime and before making any instrument: one made earlier records nothing.
     pub fn start(format: LogFormat) -> Result<Self, TelemetryError> {
-        logs::install(format)?;
+        let (writer, stderr) = stderr::writer();
+        logs::install(format, writer.clone())?;
         let exports = otlp::Exports::read(&variable)?;
         let resource = otlp::resource();
-        let scrapes = prometheus::Scrapes::default();
+        let registry = Registry::new();
+        let scrapes = prometheus::reader(&registry)?;
 
-        let mut meters = SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(scrapes.clone());
+        let mut meters = SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(scrapes);
         if exports.metrics {
             meters = meters.with_periodic_exporter(otlp::metric_exporter()?);
         }
         let meters = meters.build();
         global::set_meter_provider(meters.clone());
-        process::observe(&global::meter("lobby"));
+        let meter = global::meter("lobby");
+        process::observe(&meter);
+        stderr::observe(&meter, &writer);
 
         let spans = exports.traces.then(otlp::span_exporter).transpose()?;
         let tracers =
@@ -73,12 +81,12 @@ impl Telemetry {
         if exports.metrics || exports.traces {
             tracing::info!(metrics = exports.metrics, traces = exports.traces, "exporting over OTLP");
         }
-        Ok(Self { scrapes, meters, tracers })
+        Ok(Self { registry, meters, tracers, stderr: Mutex::new(Some(stderr)) })
     }
 
     /// Every metric, in Prometheus's text format 0.0.4.
     pub fn prometheus(&self) -> String {
-        self.scrapes.text()
+        prometheus::text(&self.registry)
     }
 
     /// Whether spans go anywhere. When they don't, making them is wasted work.
@@ -86,7 +94,7 @@ impl Telemetry {
         self.tracers.is_some()
     }
 
-    /// Exports what is still held. Blocks for three seconds at most.
+    /// Exports what is still held, for three seconds at most, and then writes the last log lines, for one at most.
     pub fn shutdown(&self) {
         // The meter provider ignores the timeout that it is given, so the bound is kept from outside.
         let (flushing, finished) = mpsc::channel::<()>();
@@ -96,9 +104,10 @@ impl Telemetry {
             in_background("traces", flushing.clone(), move || tracers.shutdown());
         }
         drop(flushing);
-        if finished.recv_timeout(FLUSH_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+        if finished.recv_timeout(EXPORT_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
             tracing::warn!("the OTLP receiver did not take the last telemetry in time");
         }
+        drop(self.stderr.lock().take());
     }
 }
 

@@ -5,9 +5,7 @@ use std::time::SystemTime;
 
 use opentelemetry::metrics::Meter;
 use rustix::process::{Resource, getrlimit};
-
-/// Linux reports times in these ticks whatever the kernel's own rate (USER_HZ).
-const TICKS_PER_SECOND: f64 = 100.0;
+use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// A figure that the system does not offer is left out, not reported as zero.
 pub(super) fn observe(meter: &Meter) {
@@ -16,14 +14,12 @@ pub(super) fn observe(meter: &Meter) {
         .with_unit("s")
         .with_description("User and system CPU time spent")
         .with_callback(|observer| {
-            if let Some(seconds) = fs::read_to_string("/proc/self/stat").ok().as_deref().and_then(cpu_seconds) {
+            if let Some(seconds) = cpu_seconds() {
                 observer.observe(seconds, &[]);
             }
         })
         .build();
-    gauge(meter, "process.resident_memory", "By", "Resident memory", || {
-        resident_bytes(&fs::read_to_string("/proc/self/status").ok()?)
-    });
+    gauge(meter, "process.resident_memory", "By", "Resident memory", || read_own(Process::memory));
     gauge(meter, "process.open_fds", "", "Open file descriptors", open_files);
     gauge(meter, "process.max_fds", "", "Limit on open file descriptors", || getrlimit(Resource::Nofile).current);
     let started = SystemTime::UNIX_EPOCH.elapsed().ok().map(|since| since.as_secs());
@@ -53,40 +49,47 @@ fn gauge(
         .build();
 }
 
-fn cpu_seconds(stat: &str) -> Option<f64> {
-    // The second field is the program's name, which may hold spaces and parentheses. utime is the 14th.
-    let (_, after_name) = stat.rsplit_once(')')?;
-    let mut ticks = after_name.split_ascii_whitespace().skip(11).map(str::parse::<f64>);
-    Some((ticks.next()?.ok()? + ticks.next()?.ok()?) / TICKS_PER_SECOND)
+fn read_own(figure: fn(&Process) -> u64) -> Option<u64> {
+    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let figures = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, figures);
+    system.process(pid).map(figure)
 }
 
-fn resident_bytes(status: &str) -> Option<u64> {
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    line.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+fn cpu_seconds() -> Option<f64> {
+    read_own(Process::accumulated_cpu_time).map(|millis| millis as f64 / 1000.0)
 }
 
 fn open_files() -> Option<u64> {
-    // Since Linux 6.2 the folder's size is the count, which saves listing 100,000 sockets at every scrape.
+    // Since Linux 6.2 the folder's size is the count, where sysinfo would list 100,000 sockets at every scrape.
     match fs::metadata("/proc/self/fd").ok()?.len() {
         0 => Some((fs::read_dir("/proc/self/fd").ok()?.count() as u64).saturating_sub(1)),
         count => Some(count),
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
 
+    /// The kernel's own numbers for this process, by their field in proc_pid_stat(5).
+    fn stat(field: usize) -> u64 {
+        let stat = fs::read_to_string("/proc/self/stat").unwrap();
+        stat.rsplit_once(')').unwrap().1.split_whitespace().nth(field - 3).unwrap().parse().unwrap()
+    }
+
     #[test]
-    fn cpu_time_is_user_plus_system_whatever_the_program_is_called() {
-        let stat = "41 (a) b (c) S 1 41 41 0 -1 4194304 900 0 2 0 250 75 9 9 20 0 3 0 1000";
-        assert_eq!(cpu_seconds(stat), Some(3.25));
-        assert_eq!(cpu_seconds("41 (lobby) S 1"), None);
+    fn cpu_time_is_user_plus_system_to_the_tick() {
+        let kernels = || (stat(14) + stat(15)) as f64 / 100.0;
+        let before = std::iter::repeat_with(kernels).find(|seconds| *seconds >= 0.05).unwrap();
+        let ours = cpu_seconds().unwrap();
+        assert!((before..=kernels()).contains(&ours), "{ours} after {before}");
     }
 
     #[test]
     fn resident_memory_is_in_bytes() {
-        assert_eq!(resident_bytes("VmHWM:\t  9000 kB\nVmRSS:\t    2048 kB\n"), Some(2 << 20));
-        assert_eq!(resident_bytes("Name:\tlobby\n"), None);
+        let touched = std::hint::black_box(vec![1_u8; 32 << 20]);
+        let resident = read_own(Process::memory).unwrap();
+        assert!((touched.len() as u64..stat(23)).contains(&resident), "{resident}");
     }
 }
