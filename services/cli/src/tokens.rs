@@ -5,7 +5,11 @@ use std::{io::Write, path::Path, time::Duration};
 use anyhow::{Context, ensure};
 use lobby_gateway::{Claims, TokenKey};
 use lobby_host::{Client, Credential};
-use lobby_protocol::{ProjectId, directory::HostName, text::printable};
+use lobby_protocol::{
+    ProjectId,
+    directory::{HostName, Revoke},
+    text::printable,
+};
 
 use crate::{
     output::{remark, say},
@@ -72,16 +76,18 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             writeln!(std::io::stdout(), "{token}")?;
         }
         Command::Revoke { token, login, url } => {
-            let (field, name) = match (token, login) {
-                (Some(token), _) => ("id", token_id(token.trim())?),
-                (_, login) => ("login", login.unwrap_or_default()),
+            let revoke = match token {
+                Some(token) => Revoke::Id(token_id(token.trim())?),
+                None => Revoke::Login(login.unwrap_or_default()),
             };
             let admin =
                 from_env(ADMIN_VARIABLE)?.context("set LOBBY_ADMIN_SECRET to the one that the gateways have")?;
             let client = Client::new(url.parse()?, Credential::fixed(admin))?;
-            client.revoke(&serde_json::json!({ field: name }).to_string()).await?;
-            let what = if field == "id" { "the token" } else { "every token issued so far to" };
-            say(format!("revoked {what} {}", printable(&name)));
+            client.revoke(&serde_json::to_string(&revoke)?).await?;
+            say(match revoke {
+                Revoke::Id(id) => format!("revoked the token {}", printable(&id)),
+                Revoke::Login(login) => format!("revoked every token issued so far to {}", printable(&login)),
+            });
         }
     }
     Ok(())

@@ -7,13 +7,10 @@ use std::{
 };
 
 use fastrand::Rng;
-use lobby_protocol::{Epoch, Seq, close::RESTARTING};
+use lobby_protocol::{Epoch, Seq, close::RESTARTING, down::Down, up};
 use serde_json::value::RawValue;
 
-use crate::{
-    Ending, Record,
-    frame::{self, Down},
-};
+use crate::{Ending, Record};
 
 const PING_EVERY: Duration = Duration::from_secs(30);
 const DEAD_AFTER: Duration = Duration::from_secs(65);
@@ -123,7 +120,7 @@ impl Link {
     pub fn opened(&mut self, now: Instant, host: &str, process: &str) -> String {
         self.state = State::Open { heard: now, next_ping: now + PING_EVERY, live_since: None };
         self.absences = 0;
-        frame::hello(host, process, self.since, self.epoch.as_ref(), true)
+        up::hello(host, process, self.since, self.epoch.as_ref(), true)
     }
 
     pub fn hear<'a>(&mut self, now: Instant, text: &'a str) -> Option<Heard<'a>> {
@@ -131,7 +128,6 @@ impl Link {
         *heard = now;
         let person = |entry: &RawValue| entry.get().parse::<Record>().ok();
         Some(match Down::parse(text)? {
-            Down::Pong => return None,
             Down::Lifecycle { repeat: true, event, .. } => Heard::Repeat(event),
             Down::Lifecycle { seq, epoch, event, .. } => self.advance(seq, epoch, event),
             Down::Synced { seq, epoch, resync } => {
@@ -164,6 +160,7 @@ impl Link {
                 channel: channel.map(Into::into),
                 at: at.and_then(|at| at.get().parse().ok()),
             },
+            _ => return None,
         })
     }
 

@@ -1,4 +1,4 @@
-use lobby_protocol::{ProjectId, text::one_line};
+use lobby_protocol::{ProjectId, close, text::one_line};
 
 use crate::Failure;
 
@@ -43,6 +43,6 @@ pub enum Ending {
 impl Ending {
     /// Whether the gateway closed the socket because its token expired or was revoked.
     pub(crate) fn wants_fresh_credential(&self) -> bool {
-        matches!(self, Self::Closed { code: 4001 | 4003, .. })
+        matches!(self, Self::Closed { code: close::EXPIRED | close::REVOKED, .. })
     }
 }

@@ -1,6 +1,8 @@
-//! The bodies of directory requests, as a gateway reads them.
+//! The bodies of directory requests: a host writes them, and a gateway reads them.
 
 use std::{collections::HashSet, fmt};
+
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Limits,
@@ -10,6 +12,7 @@ use crate::{
 /// A host's row and a share are each stored in one piece, so they must stay well under a NATS message.
 const MOST_ROW_BYTES: usize = 256 << 10;
 
+/// Sending the same request again cannot help.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum BadRequest {
@@ -46,6 +49,26 @@ impl HostName {
 impl fmt::Display for HostName {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.pad(&self.0)
+    }
+}
+
+/// What a host says of itself when it publishes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HostRow<'a> {
+    pub login: &'a str,
+    pub github: Option<&'a str>,
+    pub address: Option<&'a str>,
+    /// The publication includes each of the host's events up to this `at`.
+    pub as_of: u64,
+}
+
+impl HostRow<'_> {
+    /// The body that [`Publication::parse`] reads. Each listing is JSON.
+    pub fn with_listings<'a>(&self, listings: impl Iterator<Item = &'a str>) -> String {
+        let texts = [("login", Some(self.login)), ("github", self.github), ("address", self.address)];
+        let texts: String =
+            texts.iter().filter_map(|(name, text)| Some(format!(r#""{name}":{},"#, quote((*text)?)))).collect();
+        format!(r#"{{{texts}"as_of":{},"channels":[{}]}}"#, self.as_of, Vec::from_iter(listings).join(","))
     }
 }
 
@@ -106,6 +129,16 @@ impl Share {
         let row = serde_json::json!({ "project": project, "person": person, "by": by, "at": now_ms }).to_string();
         Ok(Self { project, person, row: shared.then_some(bounded(row)?) })
     }
+}
+
+/// The body of `POST /revocations`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Revoke {
+    /// One token, by its `jti` claim.
+    Id(String),
+    /// Every token that was issued to this login until now.
+    Login(String),
 }
 
 fn parse_body<'a>(body: &'a [u8], limits: &Limits) -> Result<Object<'a>, BadRequest> {

@@ -1,11 +1,105 @@
-//! Frames from a gateway, as it writes them. Events and presence entries are JSON already.
+//! Frames from a gateway: it writes them, and a host reads them. Events and presence entries pass as written.
 
-use std::fmt::Write;
+use std::{borrow::Cow, collections::BTreeMap, fmt::Write};
 
-use crate::{Epoch, Seq, json::quote, up::Refusal};
+use serde_json::value::RawValue;
+
+use crate::{
+    Epoch, PONG, Seq,
+    json::{Object, quote},
+    up::Refusal,
+};
+
+/// A frame from a gateway.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Down<'a> {
+    Pong,
+    /// `repeat` marks the echo of a resent event, whose `seq` is the receiver's own cursor.
+    Lifecycle {
+        seq: Seq,
+        epoch: Option<Epoch>,
+        repeat: bool,
+        event: &'a RawValue,
+    },
+    Synced {
+        seq: Seq,
+        epoch: Option<Epoch>,
+        resync: bool,
+    },
+    Presence {
+        people: Vec<&'a RawValue>,
+    },
+    /// Entries by seat id; `None` is one that left. With `reset`, forget every entry first.
+    PresenceDelta {
+        reset: bool,
+        seats: Vec<(String, Option<&'a RawValue>)>,
+    },
+    /// `channel` and `at` name the refused event, where there is one.
+    Error {
+        code: Cow<'a, str>,
+        message: Cow<'a, str>,
+        channel: Option<Cow<'a, str>>,
+        at: Option<&'a RawValue>,
+    },
+}
+
+impl<'a> Down<'a> {
+    /// `None` for a frame that is malformed or of an unknown kind, which a host ignores.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        if text == PONG {
+            return Some(Self::Pong);
+        }
+        let frame = Object::parse_at_any_depth(text).ok()?;
+        let flag = |name| frame.get(name).is_some_and(|flag| flag.get() == "true");
+        let seq = || frame.get("seq")?.get().parse().ok();
+        let epoch = || Epoch::new(&frame.text("epoch")?);
+        Some(match &*frame.text("kind")? {
+            "lifecycle" => {
+                Self::Lifecycle { seq: seq()?, epoch: epoch(), repeat: flag("repeat"), event: frame.get("event")? }
+            }
+            "synced" => Self::Synced { seq: seq()?, epoch: epoch(), resync: flag("resync") },
+            "presence" => Self::Presence { people: frame.array("people")? },
+            "presence_delta" => {
+                let seats: BTreeMap<_, _> = serde_json::from_str(frame.get("seats")?.get()).ok()?;
+                Self::PresenceDelta { reset: flag("reset"), seats: seats.into_iter().collect() }
+            }
+            "error" => Self::Error {
+                code: frame.text("code").unwrap_or_default(),
+                message: frame.text("message").unwrap_or_default(),
+                channel: frame.identity("channel"),
+                at: frame.get("at"),
+            },
+            _ => return None,
+        })
+    }
+}
+
+/// The seq, epoch and event of a frame that [`lifecycle`] wrote, without parsing or checking its JSON. It is for
+/// readers that must outrun a gateway. Any other frame needs [`Down::parse`].
+pub fn split_lifecycle(frame: &str) -> Option<(Seq, &str, &str)> {
+    let (seq, rest) = frame.strip_prefix(r#"{"kind":"lifecycle","seq":"#)?.split_once(',')?;
+    let (epoch, rest) = rest.strip_prefix(r#""epoch":""#)?.split_once('"')?;
+    Some((seq.parse().ok()?, epoch, rest.strip_prefix(r#","event":"#)?.strip_suffix('}')?))
+}
+
+/// Whether [`presence`] wrote the frame, judged by its start alone.
+pub fn is_presence(frame: &str) -> bool {
+    frame.starts_with(r#"{"kind":"presence","#)
+}
+
+/// Whether [`presence_delta`] wrote the frame, judged by its start alone.
+pub fn is_presence_delta(frame: &str) -> bool {
+    frame.starts_with(r#"{"kind":"presence_delta","#)
+}
 
 pub fn lifecycle(seq: Seq, epoch: &Epoch, event: &str) -> String {
     event_frame(seq, epoch, "", event)
+}
+
+/// For passing on an event from a server that names no epochs.
+pub fn lifecycle_without_epoch(seq: Seq, event: &str) -> String {
+    format!(r#"{{"kind":"lifecycle","seq":{seq},"event":{event}}}"#)
 }
 
 /// The echo of a resent event. `seq` is the receiver's own cursor, so that it never moves back.
@@ -67,5 +161,22 @@ mod tests {
             presence_delta(false, [("a1", Some("{}")), ("b2", None)].into_iter()),
             r#"{"kind":"presence_delta","reset":false,"seats":{"a1":{},"b2":null}}"#
         );
+    }
+
+    #[test]
+    fn an_event_is_read_as_written() {
+        let sent = r#"{"n":18446744073709551617,"s":"\ud83d"}"#;
+        let frame = repeat(3, &Epoch::new("e1").unwrap(), sent);
+        assert!(
+            matches!(Down::parse(&frame), Some(Down::Lifecycle { seq: 3, repeat: true, event, .. }) if event.get() == sent)
+        );
+    }
+
+    #[test]
+    fn unknown_and_malformed_frames_are_none() {
+        for text in ["", "[]", r#"{"kind":"new"}"#, r#"{"kind":"synced","seq":-1}"#, r#"{"kind":"lifecycle","seq":1}"#]
+        {
+            assert!(Down::parse(text).is_none(), "{text}");
+        }
     }
 }

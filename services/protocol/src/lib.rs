@@ -12,6 +12,8 @@ mod project;
 #[cfg(test)]
 mod properties;
 mod resume;
+#[cfg(test)]
+mod round_trips;
 pub mod text;
 pub mod up;
 

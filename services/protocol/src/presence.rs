@@ -1,4 +1,7 @@
-use crate::json::{Object, is_string};
+use crate::{
+    json::{Object, is_string},
+    up::Refusal,
+};
 
 /// One seat's entry in a roster, as JSON, stamped with its host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -6,14 +9,14 @@ pub struct Presence(String);
 
 impl Presence {
     /// Drops trailing channels until the entry fits in `most_bytes`. `None` when it cannot fit.
-    pub(crate) fn fit(sent: &Object<'_>, host_json: &str, most_bytes: usize) -> Result<Option<Self>, &'static str> {
+    pub(crate) fn fit(sent: &Object<'_>, host_json: &str, most_bytes: usize) -> Result<Option<Self>, Refusal> {
         if !sent.get("login").is_some_and(is_string) {
-            return Err("presence.login must be a string");
+            return Err(Refusal::invalid("presence.login must be a string"));
         }
         let channels = sent
             .array("channels")
             .filter(|channels| channels.iter().all(|channel| is_string(channel)))
-            .ok_or("presence.channels must be a list of strings")?;
+            .ok_or_else(|| Refusal::invalid("presence.channels must be a list of strings"))?;
         let entry = |kept: &[&str]| {
             sent.rewritten(&[("host", Some(host_json)), ("channels", Some(&format!("[{}]", kept.join(","))))])
         };

@@ -8,12 +8,12 @@ use crate::{
     up::{self, ErrorCode, Up},
 };
 
-fn for_each_seed(property: impl Fn(u64, &mut Rng)) {
+pub(crate) fn for_each_seed(property: impl Fn(u64, &mut Rng)) {
     (0..3000).for_each(|seed| property(seed, &mut Rng::with_seed(seed)));
 }
 
 /// Rich in the characters that mean something to JSON.
-fn text(rng: &mut Rng) -> String {
+pub(crate) fn text(rng: &mut Rng) -> String {
     const CHARACTERS: &[char] = &['a', 'ë', '🙂', '"', '\\', '[', ']', '{', '}', ',', ':', ' ', '\n', '\0', '\u{2028}'];
     (0..rng.usize(..8)).filter_map(|_| rng.choice(CHARACTERS)).collect()
 }
@@ -34,7 +34,7 @@ fn members(rng: &mut Rng, levels: usize) -> Value {
     (0..rng.usize(..4)).map(|_| (key(rng), value(rng, levels))).collect::<Map<_, _>>().into()
 }
 
-fn event(rng: &mut Rng) -> Value {
+pub(crate) fn event(rng: &mut Rng) -> Value {
     let mut event = members(rng, 4);
     (event["channel"], event["kind"], event["at"]) = (text(rng).into(), text(rng).into(), value(rng, 0));
     event

@@ -1,7 +1,7 @@
-//! Frames from a host, as a gateway reads them.
+//! Frames from a host: it writes them, and a gateway reads them.
 
 use crate::{
-    Limits, Presence, Seq,
+    Epoch, Limits, Presence, Seq,
     close::Close,
     json::{BadJson, Object, is_string, nests_deeper, quote},
 };
@@ -43,13 +43,23 @@ pub struct Event {
 pub enum ErrorCode {
     Invalid,
     TooLarge,
-    /// The store has no room. Unlike the others, the same event may be accepted later.
+    /// The store has no room.
     StoreFull,
     /// The socket's token does not allow it.
     Forbidden,
 }
 
 impl ErrorCode {
+    /// `None` for a code of a later release.
+    pub fn parse(code: &str) -> Option<Self> {
+        [Self::Invalid, Self::TooLarge, Self::StoreFull, Self::Forbidden].into_iter().find(|it| it.as_str() == code)
+    }
+
+    /// Whether the same frame may be accepted later.
+    pub fn is_transient(self) -> bool {
+        self == Self::StoreFull
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Invalid => "invalid",
@@ -85,6 +95,36 @@ impl Refusal {
         let scalar = |name| event.get(name).map(|value| value.get()).filter(|json| !json.starts_with(['[', '{']));
         Self { channel: scalar("channel").map(str::to_owned), at: scalar("at").map(str::to_owned), ..self }
     }
+}
+
+/// A socket's first frame. With `deltas` it asks for changes to the roster instead of whole lists.
+pub fn hello(host: &str, process: &str, since: Option<Seq>, epoch: Option<&Epoch>, deltas: bool) -> String {
+    let since = since.map(|since| format!(r#","since":{since}"#)).unwrap_or_default();
+    let epoch = epoch.map(|epoch| format!(r#","epoch":"{epoch}""#)).unwrap_or_default();
+    let deltas = if deltas { r#","deltas":true"# } else { "" };
+    format!(r#"{{"op":"hello","host":{},"process":{}{since}{epoch}{deltas}}}"#, quote(host), quote(process))
+}
+
+/// Sends an event, given as JSON.
+pub fn lifecycle(event: &str) -> String {
+    format!(r#"{{"op":"lifecycle","event":{event}}}"#)
+}
+
+/// Sets the seat's presence, given as JSON, or clears it.
+pub fn presence(entry: Option<&str>) -> String {
+    format!(r#"{{"op":"presence","presence":{}}}"#, entry.unwrap_or("null"))
+}
+
+/// An event for [`lifecycle`]. `channel` is in the form of [`Object::identity`], and `listing` is JSON.
+pub fn event(channel: &str, kind: &str, at: u64, listing: Option<&str>) -> String {
+    let channel = channel.strip_prefix('\0').map_or_else(|| quote(channel), str::to_owned);
+    let listing = listing.map(|listing| format!(r#","listing":{listing}"#)).unwrap_or_default();
+    format!(r#"{{"channel":{channel},"kind":{},"at":{at}{listing}}}"#, quote(kind))
+}
+
+/// An entry for [`presence`].
+pub fn presence_entry(login: &str, channels: &[String], away: bool) -> String {
+    serde_json::json!({ "login": login, "channels": channels, "away": away }).to_string()
 }
 
 /// Reads a socket's first JSON frame.
@@ -137,7 +177,7 @@ pub fn parse(text: &str, host: &str, limits: &Limits) -> Result<Up, Refusal> {
         (Some("presence"), _) => {
             let sent =
                 frame.object("presence").ok_or_else(|| Refusal::invalid("presence must be an object or null"))?;
-            Presence::fit(&sent, &quote(host), limits.presence_bytes).map(Up::Presence).map_err(Refusal::invalid)
+            Presence::fit(&sent, &quote(host), limits.presence_bytes).map(Up::Presence)
         }
         (Some("hello"), _) => Err(Refusal::invalid("this socket has already said hello")),
         _ => Err(Refusal::invalid("op must be \"presence\" or \"lifecycle\"")),
@@ -158,4 +198,19 @@ fn check_event(event: &Object<'_>, sent_bytes: usize, host: &str, limits: &Limit
         channel: channel.into_owned(),
         has_at: event.get("at").is_some(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gateway_reads_our_hello() {
+        let sent = hello("mac", "p\"1", Some(7), Epoch::new("e1").as_ref(), true);
+        let read = parse_hello(&sent, &Limits::default()).unwrap();
+        assert_eq!(
+            (&*read.process, read.since, read.epoch.as_deref(), read.deltas),
+            ("p\"1", Some(7), Some("e1"), true)
+        );
+    }
 }

@@ -81,7 +81,7 @@ async fn watch(args: Args) -> anyhow::Result<()> {
 fn event_frame(seq: Seq, epoch: Option<Epoch>, event: &Record) -> String {
     match epoch {
         Some(epoch) => down::lifecycle(seq, &epoch, event.json()),
-        None => format!(r#"{{"kind":"lifecycle","seq":{seq},"event":{}}}"#, event.json()),
+        None => down::lifecycle_without_epoch(seq, event.json()),
     }
 }
 

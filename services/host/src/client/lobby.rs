@@ -3,15 +3,11 @@
 use std::time::Duration;
 
 use futures_util::{SinkExt, Stream, StreamExt};
-use lobby_protocol::{ProjectId, Seq, json::Object, text::one_line};
+use lobby_protocol::{ProjectId, Seq, down::Down, json::Object, text::one_line, up};
 use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
 
 use super::{Client, Socket, failure::root_cause};
-use crate::{
-    Ending, Record,
-    frame::{self, Down},
-    record::same_value,
-};
+use crate::{Ending, Record, record::same_value};
 
 /// Longer than a gateway waits for its log.
 const ECHO_PATIENCE: Duration = Duration::from_secs(20);
@@ -34,14 +30,14 @@ impl Client {
     /// stored an equal event before.
     pub async fn emit(&self, project: &ProjectId, host: &str, event: &Record) -> Result<Option<Seq>, EmitError> {
         let mut socket = self.open(project).await.map_err(|failure| EmitError::NotSent(failure.into()))?;
-        let hello = frame::hello(host, &format!("{:016x}", fastrand::u64(..)), None, None, true);
+        let hello = up::hello(host, &format!("{:016x}", fastrand::u64(..)), None, None, true);
         let synced = |frame: Down<'_>| matches!(frame, Down::Synced { .. }).then_some(());
         exchange(&mut socket, hello, synced).await.map_err(EmitError::NotSent)?;
         let is_ours = |heard: &Object<'_>| {
             let same = |name| same_value(heard.get(name).map(|value| value.get()), event.get(name));
             heard.text("host").as_deref() == Some(host) && same("channel") && same("at")
         };
-        let outcome = exchange(&mut socket, frame::lifecycle(event.json()), |frame| match frame {
+        let outcome = exchange(&mut socket, up::lifecycle(event.json()), |frame| match frame {
             Down::Lifecycle { seq, repeat, event, .. } => {
                 Object::parse_at_any_depth(event.get()).ok().filter(is_ours).map(|_| Ok((!repeat).then_some(seq)))
             }

@@ -3,10 +3,10 @@ use std::{
     sync::Arc,
 };
 
-use lobby_protocol::{ProjectId, json::quote};
+use lobby_protocol::{ProjectId, up};
 
 use super::copy::{Patch, Stamp};
-use crate::{Kind, Listing, frame};
+use crate::{Kind, Listing};
 
 /// Events by channel.
 pub(super) type Events = BTreeMap<Arc<str>, Event>;
@@ -27,11 +27,8 @@ impl Event {
     pub fn frame(&self, lobby: &ProjectId) -> String {
         let has_left = self.listing.as_ref().is_some_and(|listing| listing.project() != Some(lobby));
         let kind = if has_left { Kind::Moved } else { self.kind };
-        // An id that is no valid Unicode is held as a NUL and its JSON.
-        let channel = self.channel.strip_prefix('\0').map_or_else(|| quote(&self.channel), str::to_owned);
-        let listing = self.listing.as_ref().map(|listing| format!(r#","listing":{}"#, listing.json()));
-        let (at, listing) = (self.at, listing.unwrap_or_default());
-        frame::lifecycle(&format!(r#"{{"channel":{channel},"kind":"{kind}","at":{at}{listing}}}"#))
+        let listing = self.listing.as_ref().map(|listing| listing.json());
+        up::lifecycle(&up::event(&self.channel, &kind.to_string(), self.at, listing))
     }
 
     pub fn patch(&self, host: &str) -> Patch {

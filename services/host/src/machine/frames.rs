@@ -41,7 +41,7 @@ impl Machine {
             }
             Heard::People => {}
             Heard::Refusal { code, message, channel, at } => {
-                if code == ErrorCode::StoreFull.as_str() {
+                if ErrorCode::parse(&code).is_some_and(ErrorCode::is_transient) {
                     // The whole queue meets the same answer, at every ping.
                     if mem::replace(&mut lobby.resend_with_ping, true) {
                         return;

@@ -2,10 +2,10 @@
 
 use std::{mem, time::Duration};
 
-use lobby_protocol::ProjectId;
+use lobby_protocol::{ProjectId, up};
 
 use super::{Machine, Now, timers::Timer};
-use crate::{Presence, frame};
+use crate::Presence;
 
 /// Switching windows is not being away.
 const AWAY_AFTER: Duration = Duration::from_secs(3);
@@ -30,10 +30,10 @@ impl Machine {
         let Some(lobby) = self.lobbies.get_mut(project).filter(|lobby| lobby.link.is_open()) else { return };
         let entry = self.presence.get(project).map(|presence| {
             let away = presence.away && !self.timers.is_set(&Timer::Away(project.clone()));
-            serde_json::json!({ "login": self.config.login, "channels": presence.channels, "away": away }).to_string()
+            up::presence_entry(&self.config.login, &presence.channels, away)
         });
         if lobby.presence_sent != entry {
-            let text = frame::presence(entry.as_deref());
+            let text = up::presence(entry.as_deref());
             lobby.presence_sent = entry;
             self.send(project, text);
         }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lobby_protocol::json::quote;
+use lobby_protocol::directory::HostRow;
 
 use super::{
     Machine, Now, Output,
@@ -185,14 +185,13 @@ impl Machine {
     }
 
     fn publish(&mut self, now: Now, listings: Listings) {
-        let config = &self.config;
-        let row =
-            [("login", Some(&config.login)), ("github", config.github.as_ref()), ("address", config.address.as_ref())];
-        let row: String =
-            row.iter().filter_map(|(name, text)| Some(format!(r#""{name}":{},"#, quote((*text)?)))).collect();
-        let channels: Vec<_> = listings.values().map(|listing| listing.json()).collect();
-        let as_of = self.outbox.plan(listings.clone(), now.unix_ms);
-        let body = format!(r#"{{{row}"as_of":{as_of},"channels":[{}]}}"#, channels.join(","));
+        let row = HostRow {
+            login: &self.config.login,
+            github: self.config.github.as_deref(),
+            address: self.config.address.as_deref(),
+            as_of: self.outbox.plan(listings.clone(), now.unix_ms),
+        };
+        let body = row.with_listings(listings.values().map(|listing| listing.json()));
         self.save();
         (self.syncing.request, self.syncing.again) = (Some(Request::Publish), false);
         self.outputs.push_back(Output::Publish { body });
