@@ -50,7 +50,7 @@ pub async fn export(flags: Flags) -> anyhow::Result<()> {
         ensure!(has_store, "{} holds no store; pass --data-dir, --config, or --nats and --redis", folder.display());
     }
     let everything = Retention::new(u64::MAX, Duration::from_millis(u64::MAX));
-    let store = Store::visit_existing(location, flags.retention_or(everything)).await?;
+    let store = Store::open_existing(location, flags.retention_or(everything)).await?;
     let counts = if flags.file == Path::new("-") {
         write(&store, io::stdout()).await?
     } else {
@@ -88,7 +88,7 @@ pub async fn import(flags: Flags) -> anyhow::Result<()> {
         let mut from_start = || file.rewind().and_then(|()| file.try_clone()).map(BufReader::new);
         // A bad file must not even make a store.
         let held = archive::check(from_start()?, None).await?;
-        let store = Store::visit(location, flags.retention_or(Retention::default())).await?;
+        let store = Store::open(location, flags.retention_or(Retention::default())).await?;
         archive::check(from_start()?, Some(&store)).await?;
         anyhow::Ok((held, archive::import(from_start()?, &store).await?))
     };

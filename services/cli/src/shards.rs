@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use lobby_protocol::{ProjectId, text::printable};
 use lobby_store::{
     Health,
-    shards::{Change, Plan, Ring, Shards},
+    cluster::{Change, ChangePlan, Ring, Shards},
 };
 
 use crate::{output::say, stores::ClusterArgs};
@@ -116,7 +116,7 @@ fn note_unapplied(shards: &Shards, ring: &Ring) {
     }
 }
 
-fn describe(plan: &Plan, lists_moves: bool) {
+fn describe(plan: &ChangePlan, lists_moves: bool) {
     if plan.from != plan.to {
         say(format!("ring now:  {}\nring next: {}", summary(&plan.from.ring), summary(&plan.to.ring)));
     } else if plan.to.previous.is_some() {

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::bail;
-use lobby_store::{Location, Retention, shards::ShardFile};
+use lobby_store::{Location, Retention, cluster::ShardFile};
 
 use crate::{secret::SecretArgs, values};
 

@@ -17,6 +17,11 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// Whether the same call may succeed soon, with nobody doing anything about it.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self, Self::Unavailable(_))
+    }
+
     pub(crate) fn newer_format(what: &str, found: u32, known: u32) -> Self {
         Self::Refused(format!("{what} has format {found}, and this lobby reads up to {known}; upgrade lobby"))
     }
@@ -24,26 +29,4 @@ impl StoreError {
     pub(crate) fn damaged(what: &str, cause: impl std::fmt::Display) -> Self {
         Self::Refused(format!("cannot read {what} ({cause})"))
     }
-}
-
-/// Reads stored JSON that has a `format`, refusing a newer one before looking at anything else.
-pub(crate) fn parse_versioned<T: serde::de::DeserializeOwned>(
-    what: &str,
-    known: u32,
-    json: &[u8],
-) -> Result<T, StoreError> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    let Versioned { format } = serde_json::from_slice(json).map_err(|error| StoreError::damaged(what, error))?;
-    if format > known {
-        return Err(StoreError::newer_format(what, format, known));
-    }
-    serde_json::from_slice(json).map_err(|error| StoreError::damaged(what, error))
-}
-
-/// JSON of one of this crate's own types, none of which can fail to serialise.
-pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_default()
 }

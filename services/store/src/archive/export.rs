@@ -1,11 +1,13 @@
 use std::io::Write;
 
-use lobby_protocol::{Head, ProjectId, Seq};
+use lobby_protocol::{Head, ProjectId};
 
-use super::{ArchiveError, Counts, FORMAT, Line, PATIENCE, Verbatim};
-use crate::{Store, StoreError, Stored, shards::persist};
-
-const PAGE_EVENTS: Seq = 512;
+use super::{ArchiveError, Counts, FORMAT, Line, TIMEOUT, Verbatim};
+use crate::{
+    Retry, StoreError,
+    domain::log::{Stored, read_range},
+    store::Store,
+};
 
 /// Writes everything that `store` holds. Gateways may keep serving: each log, and the directory, is as it was at
 /// one moment. The directory is read last, so it already shows what every exported event says.
@@ -19,8 +21,9 @@ pub async fn export(store: &Store, out: &mut impl Write) -> Result<Counts, Archi
         }
         problems.pop().map_or(Ok(logs), Err)
     };
-    for log in persist(PATIENCE, list).await? {
-        let (Head { epoch: Some(epoch), last, .. }, events) = persist(PATIENCE, || read(store, &log.project)).await?
+    for log in Retry::within(TIMEOUT).run(list).await? {
+        let (Head { epoch: Some(epoch), last, .. }, events) =
+            Retry::within(TIMEOUT).run(|| read(store, &log.project)).await?
         else {
             continue;
         };
@@ -30,7 +33,7 @@ pub async fn export(store: &Store, out: &mut impl Write) -> Result<Counts, Archi
             writer.write(&Line::Event { seq, received: received_ms, event: Verbatim(event) })?;
         }
     }
-    let snapshot = persist(PATIENCE, || store.directory().read()).await?;
+    let snapshot = Retry::within(TIMEOUT).run(|| store.directory().read()).await?;
     for host in snapshot.hosts() {
         let channels = Verbatim(format!("[{}]", host.joined().text()));
         writer.write(&Line::Host { name: host.name.to_string(), row: Verbatim(host.row.to_string()), channels })?;
@@ -48,20 +51,11 @@ pub async fn export(store: &Store, out: &mut impl Write) -> Result<Counts, Archi
 }
 
 async fn read(store: &Store, project: &ProjectId) -> Result<(Head, Vec<Stored>), StoreError> {
-    let room = store.room(project);
-    let (head, mut events) = (room.head().await?, Vec::new());
-    let mut next = head.first;
-    while let Some(epoch) = head.epoch.as_ref().filter(|_| next <= head.last) {
-        let end = head.last.min(next + PAGE_EVENTS - 1);
-        let page = room.read(epoch, next..=end).await?;
-        // The log was trimmed meanwhile, and what is exported must have no hole.
-        if page.first > next {
-            events.clear();
-        }
-        events.extend(page.events);
-        next = page.first.max(end + 1);
-    }
-    Ok((head, events))
+    let log = store.log(project);
+    let head = log.head().await?;
+    let Some(epoch) = &head.epoch else { return Ok((head, Vec::new())) };
+    let page = read_range(&*log, epoch, head.first..=head.last).await?;
+    Ok((head, page.events))
 }
 
 struct Writer<'a, W> {

@@ -6,12 +6,14 @@ use std::{
 use lobby_protocol::{ProjectId, directory::HostName, json::Object};
 use serde_json::value::RawValue;
 
-use super::{ArchiveError, Counts, FORMAT, Line, PATIENCE, Verbatim};
+use super::{ArchiveError, Counts, FORMAT, Line, TIMEOUT, Verbatim};
 use crate::{
-    Store, StoreError, Stored,
-    directory::{PublishError, Revocation},
-    shards::persist,
-    store::WholeLog,
+    Retry, StoreError,
+    domain::{
+        directory::{PublishError, Revocation},
+        log::{Stored, WholeLog},
+    },
+    store::Store,
 };
 
 const MOST_LINE_BYTES: u64 = 1 << 30;
@@ -38,7 +40,7 @@ pub async fn check(input: impl BufRead, store: Option<&Store>) -> Result<Counts,
 /// it can be run again after a failure. Returns how much was added.
 pub async fn import(input: impl BufRead, store: &Store) -> Result<Counts, ArchiveError> {
     let (mut reader, mut added, directory) = (Reader::new(input), Counts::default(), store.directory());
-    let before = persist(PATIENCE, || directory.read()).await?;
+    let before = Retry::within(TIMEOUT).run(|| directory.read()).await?;
     while let Some(item) = reader.item()? {
         match item {
             Item::Host { name, .. }
@@ -52,22 +54,22 @@ pub async fn import(input: impl BufRead, store: &Store) -> Result<Counts, Archiv
                         }
                     })
                 };
-                persist(PATIENCE, publish).await?;
+                Retry::within(TIMEOUT).run(publish).await?;
                 added.hosts += 1;
             }
             Item::Share { project, person, row } => {
-                persist(PATIENCE, || directory.put_share(&project, &person, Some(row.clone()))).await?;
+                Retry::within(TIMEOUT).run(|| directory.put_share(&project, &person, Some(row.clone()))).await?;
                 added.shares += 1;
             }
             Item::Revocation(revocation) => {
-                persist(PATIENCE, || directory.revoke(&revocation)).await?;
+                Retry::within(TIMEOUT).run(|| directory.revoke(&revocation)).await?;
                 added.revocations += 1;
             }
             Item::Log(log) if has_log(store, &log).await? => {}
             Item::Log(log) => {
                 added.logs += 1;
                 added.events += log.events.len() as u64;
-                store.backend.restore(log).await?;
+                store.restore(log).await?;
             }
         }
     }
@@ -76,7 +78,7 @@ pub async fn import(input: impl BufRead, store: &Store) -> Result<Counts, Archiv
 
 /// Whether the store has this very log. Another log of the project is an error.
 async fn has_log(store: &Store, log: &WholeLog) -> Result<bool, StoreError> {
-    match persist(PATIENCE, || store.backend.epoch_of(&log.project)).await? {
+    match Retry::within(TIMEOUT).run(|| store.epoch_of(&log.project)).await? {
         Some(epoch) if epoch != log.epoch => Err(StoreError::Refused(format!(
             "the store already has another log of {}; import into a store that no host has written to",
             log.project

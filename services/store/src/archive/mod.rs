@@ -11,11 +11,11 @@ pub use self::{
     export::export,
     import::{check, import},
 };
-use crate::{StoreError, directory::Revocation};
+use crate::{StoreError, domain::directory::Revocation};
 
 const FORMAT: u32 = 1;
 /// How long a store may be away before the command gives up.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 
 /// One line: an object whose only key says what it holds.
 #[derive(Serialize, Deserialize)]

@@ -1,0 +1,73 @@
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Cluster, ShardMap, shard::Shard};
+use crate::StoreError;
+
+/// What this process last saw of the store.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// `None` until a shard map has been found.
+    pub map_version: Option<u64>,
+    /// Logs are being moved between shards.
+    pub moving: bool,
+    pub shards: Vec<ShardHealth>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ShardHealth {
+    pub name: String,
+    pub region: String,
+    pub home: bool,
+    /// Zero for a shard that is not in the ring.
+    pub weight: u32,
+    /// It is home or may hold logs. Any other is only listed in the shard file, and may be away without harm.
+    pub in_use: bool,
+    /// Whether each of its stores answers: `nats` and `redis`, or `embedded`.
+    pub up: std::collections::BTreeMap<&'static str, bool>,
+    /// Why one does not.
+    pub problem: Option<String>,
+    /// How many logs it holds, when known.
+    pub streams: Option<u64>,
+    pub capacity: Option<u64>,
+}
+
+impl Cluster {
+    pub fn health(&self) -> Health {
+        let map = self.map().ok();
+        let mut names: Vec<String> = self.shards.read().keys().cloned().collect();
+        names.extend(map.iter().flat_map(|map| map.shards()).map(String::from));
+        names.sort();
+        names.dedup();
+        Health {
+            map_version: map.as_ref().map(|map| map.version),
+            moving: map.as_ref().is_some_and(|map| map.previous.is_some()),
+            shards: names.into_iter().map(|name| shard_health(self.listed(&name), name, map.as_deref())).collect(),
+        }
+    }
+}
+
+fn shard_health(shard: Result<Arc<Shard>, StoreError>, name: String, map: Option<&ShardMap>) -> ShardHealth {
+    let seen = shard.as_ref().map(|shard| shard.seen.lock().clone()).unwrap_or_default();
+    let in_ring = map.and_then(|map| map.ring.member(&name));
+    let member = in_ring.or(shard.as_ref().ok().map(|shard| &shard.entry.member));
+    let problems = [
+        shard.as_ref().err(),
+        seen.nats.as_ref().and_then(|seen| seen.as_ref().err()),
+        seen.redis.as_ref().and_then(|seen| seen.as_ref().err()),
+    ];
+    ShardHealth {
+        region: member.map(|member| member.region.clone()).unwrap_or_default(),
+        home: map.is_some_and(|map| map.home == name),
+        weight: in_ring.map_or(0, |member| member.weight),
+        in_use: map.is_none_or(|map| map.shards().any(|used| used == name)),
+        up: [("nats", seen.nats == Some(Ok(()))), ("redis", seen.redis == Some(Ok(())))].into(),
+        problem: problems.into_iter().flatten().next().map(StoreError::to_string),
+        streams: seen.streams,
+        capacity: shard.as_ref().ok().map(|shard| shard.entry.capacity),
+        name,
+    }
+}

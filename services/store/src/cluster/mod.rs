@@ -1,0 +1,32 @@
+//! Projects spread over shards: how to reach them, who owns what, and moving logs between them.
+
+mod admin;
+mod file;
+mod health;
+mod locate;
+mod log;
+mod map;
+mod membership;
+mod mover;
+mod presence;
+mod records;
+mod ring;
+mod shard;
+mod subscription;
+mod survey;
+mod watch;
+
+pub use self::{
+    admin::{Change, ChangePlan, Shards},
+    file::{BadShardFile, ShardFile},
+    health::{Health, ShardHealth},
+    map::ShardMap,
+    mover::{Move, Progress},
+    ring::{Member, Pin, Ring},
+    survey::LogSummary,
+};
+pub(crate) use self::{
+    log::ShardedLog,
+    membership::{Cluster, IfEmpty},
+    presence::ShardedPresence,
+};

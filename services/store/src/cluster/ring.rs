@@ -1,0 +1,135 @@
+//! Which shard owns a project: weighted rendezvous hashing. The hash is a storage format, so it must never change.
+
+use lobby_protocol::ProjectId;
+use serde::{Deserialize, Serialize};
+
+use crate::hash::digest_bits;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ring {
+    /// By name.
+    pub shards: Vec<Member>,
+    pub pins: Vec<Pin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Member {
+    pub name: String,
+    /// Empty when it has none.
+    pub region: String,
+    pub weight: u32,
+}
+
+/// Keeps the projects whose id starts with `prefix` on the shards of `region`. The longest prefix counts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pin {
+    pub prefix: String,
+    pub region: String,
+}
+
+impl Ring {
+    pub(crate) fn new(mut shards: Vec<Member>, mut pins: Vec<Pin>) -> Self {
+        shards.sort_by(|one, other| one.name.cmp(&other.name));
+        pins.sort_by(|one, other| one.prefix.cmp(&other.prefix));
+        Self { shards, pins }
+    }
+
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.shards.iter().find(|member| member.name == name)
+    }
+
+    pub(crate) fn without(&self, name: &str) -> Self {
+        Self {
+            shards: self.shards.iter().filter(|member| member.name != name).cloned().collect(),
+            pins: self.pins.clone(),
+        }
+    }
+
+    /// A pin whose region has no shard. Its projects have no owner.
+    pub(crate) fn empty_pin(&self) -> Option<&Pin> {
+        self.pins.iter().find(|pin| self.shards.iter().all(|member| member.region != pin.region))
+    }
+
+    /// `None` when the project is pinned to a region that has no shard.
+    pub fn owner(&self, project: &ProjectId) -> Option<&str> {
+        let pins = self.pins.iter().filter(|pin| project.as_str().starts_with(&pin.prefix));
+        let pin = pins.max_by_key(|pin| pin.prefix.len());
+        let eligible = self.shards.iter().filter(|member| pin.is_none_or(|pin| pin.region == member.region));
+        let draws = eligible.map(|member| {
+            let bits = digest_bits(format!("{}\n{}", member.name, project.as_str()).as_bytes());
+            (member, u128::from(negative_log2(bits)))
+        });
+        // Each draw is exponentially distributed, so the least draw over weight wins in proportion to weight.
+        let winner = draws.min_by(|(one, one_draw), (other, other_draw)| {
+            (one_draw * u128::from(other.weight)).cmp(&(other_draw * u128::from(one.weight)))
+        });
+        winner.map(|(member, _)| member.name.as_str())
+    }
+}
+
+/// -log2(bits / 2^64) with 32 binary places. Floating point could round differently on another machine.
+fn negative_log2(bits: u64) -> u64 {
+    let bits = bits | 1;
+    let mut mantissa = u128::from(bits << bits.leading_zeros());
+    let mut fraction = 0;
+    for _ in 0..32 {
+        mantissa = (mantissa * mantissa) >> 63;
+        let reached_two = (mantissa >> 64) as u64;
+        fraction = fraction << 1 | reached_two;
+        mantissa >>= reached_two;
+    }
+    (u64::from(bits.leading_zeros() + 1) << 32) - fraction
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ring(members: &[(&str, &str, u32)], pins: &[(&str, &str)]) -> Ring {
+        Ring::new(
+            members
+                .iter()
+                .map(|&(name, region, weight)| Member { name: name.into(), region: region.into(), weight })
+                .collect(),
+            pins.iter().map(|&(prefix, region)| Pin { prefix: prefix.into(), region: region.into() }).collect(),
+        )
+    }
+
+    fn owners(ring: &Ring, count: usize) -> Vec<&str> {
+        (0..count).map(|n| ring.owner(&ProjectId::new(&format!("github:acme/app-{n}")).unwrap()).unwrap()).collect()
+    }
+
+    /// The expected owners were worked out apart from this code, with SHA-256 and floating-point logarithms.
+    #[test]
+    fn the_hash_never_changes() {
+        let ring = ring(&[("a", "", 1), ("b", "", 2), ("c", "", 3)], &[]);
+        assert_eq!(owners(&ring, 64).concat(), "bcccacbbbacbabcbbbabccccaacccccbbcbcbccacabcbccccabacbcccccccccc");
+    }
+
+    #[test]
+    fn shards_get_their_share_and_a_new_one_takes_only_its_own() {
+        let before = ring(&[("a", "", 1), ("b", "", 2), ("c", "", 4)], &[]);
+        let after = ring(&[("a", "", 1), ("b", "", 2), ("c", "", 4), ("d", "", 3)], &[]);
+        let (were, are) = (owners(&before, 100_000), owners(&after, 100_000));
+        for (ring, owners) in [(&before, &were), (&after, &are)] {
+            let total: u32 = ring.shards.iter().map(|member| member.weight).sum();
+            for member in &ring.shards {
+                let got = owners.iter().filter(|owner| **owner == member.name).count() as f64;
+                let share = 100_000.0 * f64::from(member.weight) / f64::from(total);
+                assert!((got / share - 1.0).abs() < 0.05, "{} got {got} for a share of {share}", member.name);
+            }
+        }
+        assert!(were.iter().zip(&are).all(|(was, is)| was == is || *is == "d"));
+    }
+
+    #[test]
+    fn the_longest_pin_narrows_the_ring_to_its_region() {
+        let members = [("us", "us", 100), ("eu", "eu", 1), ("ap", "ap", 1)];
+        let ring = ring(&members, &[("github:acme/app-1", "ap"), ("github:acme/", "eu")]);
+        assert_eq!(owners(&ring, 3), ["eu", "ap", "eu"]);
+        assert_eq!(ring.without("eu").owner(&ProjectId::new("github:acme/x").unwrap()), None);
+    }
+}

@@ -1,0 +1,92 @@
+//! One shard's connections, and what this process last learned from them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{ShardMap, file::ShardEntry};
+use crate::{
+    StoreError,
+    coalesced::Coalesced,
+    engines::{jetstream::JetStream, redis::Redis},
+    json::{parse_versioned, to_json},
+};
+
+const FORMAT: u32 = 1;
+
+/// The record in which a shard keeps its own name and its copy of the shard map.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Meta {
+    format: u32,
+    pub shard: String,
+    pub map: ShardMap,
+    #[serde(skip)]
+    pub revision: u64,
+}
+
+pub(crate) struct Shard {
+    pub entry: ShardEntry,
+    pub nats: JetStream,
+    pub redis: Redis,
+    /// Its copy of the map has been seen at this version or a later one. Zero until it has shown that it is ours.
+    map_version: AtomicU64,
+    reading_meta: Coalesced<Result<Option<Meta>, StoreError>>,
+    pub seen: Mutex<Seen>,
+}
+
+/// `None` where nothing has been tried yet.
+#[derive(Clone, Default)]
+pub(crate) struct Seen {
+    pub nats: Option<Result<(), StoreError>>,
+    pub redis: Option<Result<(), StoreError>>,
+    pub streams: Option<u64>,
+}
+
+impl Shard {
+    pub async fn open(entry: &ShardEntry) -> Result<Self, StoreError> {
+        Ok(Self {
+            nats: JetStream::open(&entry.nats, entry.replicas).await?,
+            redis: Redis::open(&entry.redis)?,
+            entry: entry.clone(),
+            map_version: AtomicU64::new(0),
+            reading_meta: Coalesced::default(),
+            seen: Mutex::default(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.entry.member.name
+    }
+
+    /// Its record as of now, unless that shows that the file calls it by the wrong name.
+    pub async fn meta(&self) -> Result<Option<Meta>, StoreError> {
+        let read = async {
+            let Some((json, revision)) = self.nats.register().await? else { return Ok(None) };
+            Ok(Some(Meta { revision, ..parse_versioned("the shard map", FORMAT, &json)? }))
+        };
+        match self.reading_meta.run(read).await? {
+            Some(meta) if meta.shard != self.name() => Err(StoreError::Refused(format!(
+                "NATS at {} belongs to the shard \"{}\", but is listed as \"{}\"; correct the name or the address",
+                self.entry.nats,
+                meta.shard,
+                self.name()
+            ))),
+            meta => Ok(meta),
+        }
+    }
+
+    /// Whether its record was still at `expected` (zero for none), and so was replaced.
+    pub async fn swap_meta(&self, map: &ShardMap, expected: u64) -> Result<bool, StoreError> {
+        let meta = Meta { format: FORMAT, shard: self.name().into(), map: map.clone(), revision: 0 };
+        self.nats.swap_register(to_json(&meta).into(), expected).await
+    }
+
+    pub fn map_version(&self) -> u64 {
+        self.map_version.load(Ordering::Relaxed)
+    }
+
+    pub fn set_map_version(&self, version: u64) {
+        self.map_version.store(version, Ordering::Relaxed);
+    }
+}

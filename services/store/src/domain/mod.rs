@@ -1,0 +1,7 @@
+//! What Lobby keeps: types, the traits that engines implement, and the rules that are the same over all of them.
+
+pub mod directory;
+pub mod key;
+pub mod log;
+pub mod notice;
+pub mod presence;

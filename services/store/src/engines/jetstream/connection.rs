@@ -1,0 +1,292 @@
+//! A connection to one NATS cluster, with requests that always end.
+//!
+//! It routes replies itself, because async-nats remembers every unanswered request for as long as it runs.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use async_nats::{
+    Client, ConnectOptions, Event, HeaderMap, Message, ServerAddr, StatusCode, Subscriber, connection::State,
+};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use lobby_protocol::text::one_line;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, Semaphore, oneshot},
+    time::{Instant, sleep, timeout, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{StoreError, engines::address::NatsAddress};
+
+/// Short, because a request that met an election is never answered and its caller should try again soon.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// The server drops its whole API queue at 10,000 requests, and many gateways share it.
+const MOST_API_REQUESTS: usize = 64;
+/// The server disconnects a client for which 64 MiB are waiting.
+const MOST_READS: usize = 256;
+/// Room that headers need beside a payload.
+const HEADER_BYTES: usize = 512;
+const DIAGNOSE_EVERY: Duration = Duration::from_secs(10);
+
+type Waiting = Arc<Mutex<HashMap<u64, oneshot::Sender<Message>>>>;
+
+/// What the client reports in the background.
+#[derive(Default)]
+struct Reports {
+    last_error: Mutex<Option<String>>,
+    overflows: AtomicU64,
+    connected: Notify,
+    failed: Notify,
+}
+
+pub(crate) struct JetStream {
+    client: Client,
+    /// The servers' URLs without credentials.
+    shown: Arc<str>,
+    inbox: String,
+    next_token: AtomicU64,
+    waiting: Waiting,
+    reports: Arc<Reports>,
+    pub(super) replicas: usize,
+    pub(super) api_turns: Semaphore,
+    pub(super) read_turns: Semaphore,
+    _replies: AbortOnDropHandle<()>,
+    _diagnosis: AbortOnDropHandle<()>,
+}
+
+impl JetStream {
+    /// Does not wait for the servers: it connects, and reconnects, in the background.
+    pub async fn open(address: &NatsAddress, replicas: u32) -> Result<Self, StoreError> {
+        let shown: Arc<str> = address.to_string().into();
+        let unusable =
+            |cause: &dyn std::fmt::Display| StoreError::Refused(format!("cannot use NATS at {shown}: {cause}"));
+        let reports = Arc::<Reports>::default();
+        let options = options(address, reports.clone()).map_err(|error| unusable(&error))?;
+        let servers: Result<Vec<ServerAddr>, _> = address.servers.iter().map(|url| url.as_str().parse()).collect();
+        let servers = servers.map_err(|error| unusable(&error))?;
+        let client = options.connect(&servers).await.map_err(|error| unusable(&error))?;
+        let inbox = client.new_inbox();
+        let replies = client.subscribe(format!("{inbox}.*")).await.map_err(|error| unusable(&error))?;
+        let waiting = Waiting::default();
+        Ok(Self {
+            _replies: AbortOnDropHandle::new(tokio::spawn(hand_out(replies, waiting.clone()))),
+            _diagnosis: AbortOnDropHandle::new(tokio::spawn(diagnose(address.clone(), servers, reports.clone()))),
+            client,
+            shown,
+            inbox,
+            next_token: AtomicU64::new(0),
+            waiting,
+            reports,
+            replicas: replicas as usize,
+            api_turns: Semaphore::new(MOST_API_REQUESTS),
+            read_turns: Semaphore::new(MOST_READS),
+        })
+    }
+
+    /// Waits until the connection is up, or `limit` has passed.
+    pub async fn settle(&self, limit: Duration) {
+        let connected = self.reports.connected.notified();
+        if !self.is_connected() {
+            let _ = timeout(limit, connected).await;
+        }
+    }
+
+    /// Waits for the next time that the connection comes up.
+    pub async fn reconnected(&self) {
+        self.reports.connected.notified().await;
+    }
+
+    fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    /// Whether it is down for a known cause, rather than up or still on its first attempt.
+    pub fn has_failed(&self) -> bool {
+        !self.is_connected() && self.reports.last_error.lock().is_some()
+    }
+
+    /// Changes whenever subscriptions may have missed messages.
+    pub fn interruptions(&self) -> u64 {
+        self.client.statistics().connects.load(Ordering::Relaxed) + self.reports.overflows.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn is_before_2_10(&self) -> bool {
+        self.client.try_server_info().is_some() && !self.client.is_server_compatible(2, 10, 0)
+    }
+
+    /// `first_seq`, without which a log cannot start anywhere but at 1, came with NATS 2.10.
+    pub fn require_first_seq(&self) -> Result<(), StoreError> {
+        let Some(server) = self.client.try_server_info().filter(|_| self.is_connected()) else {
+            return Err(self.disconnected());
+        };
+        if !self.is_before_2_10() {
+            return Ok(());
+        }
+        let (shown, version) = (&self.shown, server.version);
+        Err(StoreError::Refused(format!("NATS at {shown} is {version}, and taking over logs needs 2.10 or later")))
+    }
+
+    pub fn unavailable(&self, cause: impl std::fmt::Display) -> StoreError {
+        unavailable(&self.shown, cause)
+    }
+
+    fn disconnected(&self) -> StoreError {
+        let cause = self.reports.last_error.lock().clone().unwrap_or_else(|| "not connected".into());
+        StoreError::Unavailable(format!("cannot reach NATS at {} ({cause})", self.shown))
+    }
+
+    /// Sends a request. Requests leave in the order in which these calls return.
+    pub(super) async fn send(
+        &self,
+        subject: String,
+        headers: Option<HeaderMap>,
+        payload: Bytes,
+        limit: Duration,
+    ) -> Result<Reply, StoreError> {
+        // What is queued while disconnected would still be sent, long after its caller gave up.
+        if !self.is_connected() {
+            return Err(self.disconnected());
+        }
+        let most_bytes = self.client.max_payload().saturating_sub(HEADER_BYTES);
+        if payload.len() > most_bytes {
+            return Err(StoreError::TooLarge(most_bytes));
+        }
+        let token = self.next_token.fetch_add(1, Ordering::Relaxed);
+        let (answer, answered) = oneshot::channel();
+        self.waiting.lock().insert(token, answer);
+        let deadline = Instant::now() + limit;
+        let reply = Reply { token, answered, deadline, waiting: self.waiting.clone(), shown: self.shown.clone() };
+        let reply_to = format!("{}.{token}", self.inbox);
+        let queued = timeout_at(deadline, async {
+            match headers {
+                Some(headers) => self.client.publish_with_reply_and_headers(subject, reply_to, headers, payload).await,
+                None => self.client.publish_with_reply(subject, reply_to, payload).await,
+            }
+        });
+        queued
+            .await
+            .map_err(|_| self.unavailable("takes no more requests"))?
+            .map_err(|error| self.unavailable(error))?;
+        Ok(reply)
+    }
+
+    /// Publishes without an answer, or does nothing while the connection is down.
+    pub async fn tell(&self, subject: String, payload: Bytes) {
+        if self.is_connected() {
+            let _ = timeout(REQUEST_TIMEOUT, self.client.publish(subject, payload)).await;
+        }
+    }
+
+    /// The subscription outlives reconnects. `None` while the client's queue is stuck.
+    pub async fn subscribe(&self, subject: String) -> Option<Subscriber> {
+        timeout(REQUEST_TIMEOUT, self.client.subscribe(subject)).await.ok()?.ok()
+    }
+}
+
+fn unavailable(shown: &str, cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Unavailable(format!("NATS at {shown}: {cause}"))
+}
+
+/// The answer to a request that has been sent.
+pub(super) struct Reply {
+    token: u64,
+    answered: oneshot::Receiver<Message>,
+    deadline: Instant,
+    waiting: Waiting,
+    shown: Arc<str>,
+}
+
+impl Reply {
+    pub async fn arrival(mut self) -> Result<Message, StoreError> {
+        match timeout_at(self.deadline, &mut self.answered).await {
+            // Every election causes this, so it never proves that a stream is gone.
+            Ok(Ok(message)) if message.status == Some(StatusCode::NO_RESPONDERS) => Err(unavailable(
+                &self.shown,
+                "nothing answers; is JetStream on (nats-server -js), and has it a leader?",
+            )),
+            Ok(Ok(message)) => Ok(message),
+            _ => Err(unavailable(&self.shown, "no answer in time")),
+        }
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        self.waiting.lock().remove(&self.token);
+    }
+}
+
+async fn hand_out(mut replies: Subscriber, waiting: Waiting) {
+    while let Some(message) = replies.next().await {
+        let token = message.subject.rsplit('.').next().and_then(|token| token.parse().ok());
+        if let Some(answer) = token.and_then(|token| waiting.lock().remove(&token)) {
+            let _ = answer.send(message);
+        }
+    }
+}
+
+/// A client that retries reports only "IO error", for a closed port and a bad certificate alike. One that tries once
+/// says which.
+async fn diagnose(address: NatsAddress, servers: Vec<ServerAddr>, reports: Arc<Reports>) {
+    loop {
+        reports.failed.notified().await;
+        if let Ok(options) = access(&address)
+            && let Err(error) = options.connect(&servers).await
+            && let Some(cause) = reports.last_error.lock().as_mut()
+        {
+            *cause = one_line(&error.to_string(), 120);
+        }
+        sleep(DIAGNOSE_EVERY).await;
+    }
+}
+
+fn options(address: &NatsAddress, reports: Arc<Reports>) -> std::io::Result<ConnectOptions> {
+    Ok(access(address)?
+        .retry_on_initial_connect()
+        .max_reconnects(None)
+        .reconnect_delay_callback(|attempt| Duration::from_millis((attempt as u64).saturating_sub(1).min(10) * 50))
+        // The default finds a dead connection only after minutes.
+        .ping_interval(Duration::from_secs(2))
+        .subscription_capacity(16_384)
+        .client_capacity(8192)
+        .event_callback(move |event| {
+            match event {
+                Event::Connected => {
+                    *reports.last_error.lock() = None;
+                    reports.connected.notify_waiters();
+                }
+                Event::SlowConsumer(_) => drop(reports.overflows.fetch_add(1, Ordering::Relaxed)),
+                Event::ClientError(error) => {
+                    reports.last_error.lock().get_or_insert_with(|| error.to_string());
+                    reports.failed.notify_one();
+                }
+                Event::ServerError(error) => *reports.last_error.lock() = Some(error.to_string()),
+                _ => {}
+            }
+            std::future::ready(())
+        }))
+}
+
+fn access(address: &NatsAddress) -> std::io::Result<ConnectOptions> {
+    let mut options = ConnectOptions::new().name("lobby").connection_timeout(REQUEST_TIMEOUT);
+    options = match &address.login {
+        Some((user, Some(password))) => options.user_and_password(user.clone(), password.clone()),
+        Some((token, None)) => options.token(token.clone()),
+        None => options,
+    };
+    if let Some(credentials) = &address.credentials {
+        options = options.credentials(credentials)?;
+    }
+    if address.requires_tls() {
+        options = options.require_tls(true).tls_client_config(address.tls.client_config()?);
+    }
+    Ok(options)
+}

@@ -1,0 +1,144 @@
+//! Event logs as SQL.
+
+use std::ops::RangeInclusive;
+
+use lobby_protocol::{Epoch, Head, ProjectId, Seq};
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use crate::{
+    StoreError,
+    clock::now_ms,
+    domain::log::{Appended, NewEvent, Page, Retention, Stored, WholeLog},
+    hash::random_bits,
+};
+
+/// The most aged events that one sweep deletes, so that it never holds up appends for long.
+const MOST_SWEPT: i64 = 50_000;
+
+struct Log {
+    id: i64,
+    epoch: Epoch,
+    last: Seq,
+}
+
+/// SQLite's integers are signed; seqs and times stay far below the difference.
+pub fn unsigned(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
+    row.get::<_, i64>(column).map(i64::unsigned_abs)
+}
+
+pub fn parse_epoch(text: &str) -> Result<Epoch, StoreError> {
+    Epoch::new(text).ok_or_else(|| StoreError::damaged("the database", "an epoch is malformed"))
+}
+
+fn find(database: &Connection, project: &ProjectId) -> Result<Option<Log>, StoreError> {
+    let found = database
+        .prepare_cached("SELECT id, epoch, last FROM logs WHERE project = ?")?
+        .query_row([project.as_str()], |row| Ok((row.get(0)?, row.get::<_, String>(1)?, unsigned(row, 2)?)))
+        .optional()?;
+    found.map(|(id, epoch, last)| Ok(Log { id, epoch: parse_epoch(&epoch)?, last })).transpose()
+}
+
+fn create(database: &Connection, project: &ProjectId, epoch: Epoch, last: Seq) -> Result<Log, StoreError> {
+    let mut insert = database.prepare_cached("INSERT INTO logs (project, epoch, last) VALUES (?, ?, ?)")?;
+    Ok(Log { id: insert.insert(params![project.as_str(), epoch.as_str(), last as i64])?, epoch, last })
+}
+
+/// Applies the retention itself, so that the answer does not depend on when the last sweep ran.
+fn first_kept(database: &Connection, log: &Log, retention: Retention) -> Result<Seq, StoreError> {
+    let limits = params![log.id, retention.first_allowed(log.last) as i64, retention.cutoff_ms() as i64];
+    let first = database
+        .prepare_cached("SELECT seq FROM events WHERE log = ? AND seq >= ? AND +received > ? ORDER BY seq LIMIT 1")?
+        .query_row(limits, |row| unsigned(row, 0))
+        .optional()?;
+    Ok(first.unwrap_or(log.last + 1))
+}
+
+pub fn head(database: &Connection, project: &ProjectId, retention: Retention) -> Result<Head, StoreError> {
+    let Some(log) = find(database, project)? else { return Ok(Head::vacant(0)) };
+    Ok(Head { first: first_kept(database, &log, retention)?, last: log.last, epoch: Some(log.epoch) })
+}
+
+pub fn heads(database: &Connection, retention: Retention) -> Result<Vec<(ProjectId, Head)>, StoreError> {
+    let mut projects = database.prepare_cached("SELECT project FROM logs")?;
+    let projects = projects.query_map([], |row| row.get::<_, String>(0))?.map(|project| {
+        let project = ProjectId::new(&project?).map_err(|error| StoreError::damaged("the database", error))?;
+        head(database, &project, retention).map(|head| (project, head))
+    });
+    projects.collect()
+}
+
+pub fn read(
+    database: &Connection,
+    project: &ProjectId,
+    epoch: &Epoch,
+    seqs: RangeInclusive<Seq>,
+    retention: Retention,
+) -> Result<Page, StoreError> {
+    let log = find(database, project)?.filter(|log| log.epoch == *epoch);
+    let log = log.ok_or_else(|| StoreError::Unavailable("the project has another log now".into()))?;
+    let first = first_kept(database, &log, retention)?.max(*seqs.start());
+    let events = database
+        .prepare_cached("SELECT seq, received, json FROM events WHERE log = ? AND seq BETWEEN ? AND ? ORDER BY seq")?
+        .query_map(params![log.id, first as i64, *seqs.end() as i64], |row| {
+            let json = row.get::<_, Vec<u8>>(2)?.into();
+            Ok(Stored { seq: unsigned(row, 0)?, received_ms: unsigned(row, 1)?, json, id: None })
+        })?
+        .collect::<Result<_, _>>()?;
+    Ok(Page { first, events })
+}
+
+pub fn append(
+    database: &Connection,
+    project: &ProjectId,
+    event: &NewEvent,
+    retention: Retention,
+) -> Result<Appended, StoreError> {
+    let log = match find(database, project)? {
+        Some(log) => log,
+        None => create(database, project, Epoch::from_random(random_bits()), 0)?,
+    };
+    let now = now_ms() as i64;
+    let window_start = now - retention.duplicate_window().as_millis() as i64;
+    let stored_as = database
+        .prepare_cached("SELECT seq FROM recent WHERE log = ? AND id = ? AND received > ?")?
+        .query_row(params![log.id, event.id, window_start], |row| unsigned(row, 0))
+        .optional()?;
+    if let Some(seq) = stored_as {
+        return Ok(Appended { epoch: log.epoch, seq, duplicate: true });
+    }
+    let seq = log.last + 1;
+    insert(database, &log, seq, now, &event.json)?;
+    let run = |sql, values: &[&dyn rusqlite::ToSql]| database.prepare_cached(sql)?.execute(values);
+    run("INSERT OR REPLACE INTO recent VALUES (?, ?, ?, ?)", params![log.id, event.id, seq as i64, now])?;
+    run("UPDATE logs SET last = ? WHERE id = ?", params![seq as i64, log.id])?;
+    run("DELETE FROM events WHERE log = ? AND seq < ?", params![log.id, retention.first_allowed(seq) as i64])?;
+    Ok(Appended { epoch: log.epoch, seq, duplicate: false })
+}
+
+fn insert(database: &Connection, log: &Log, seq: Seq, received: i64, json: &[u8]) -> Result<(), StoreError> {
+    let mut insert = database.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?;
+    insert.execute(params![log.id, seq as i64, received, json])?;
+    Ok(())
+}
+
+pub fn restore(database: &Connection, whole: &WholeLog) -> Result<(), StoreError> {
+    let log = create(database, &whole.project, whole.epoch.clone(), whole.last)?;
+    whole.events.iter().try_for_each(|event| insert(database, &log, event.seq, event.received_ms as i64, &event.json))
+}
+
+/// Deletes what has aged out, and returns how many logs there are.
+pub fn sweep(database: &Connection, retention: Retention) -> Result<u64, StoreError> {
+    let window_start = now_ms() as i64 - retention.duplicate_window().as_millis() as i64;
+    database.execute("DELETE FROM recent WHERE received <= ?", [window_start])?;
+    // Everything before an aged event goes with it, so a clock that stepped back leaves no hole.
+    let mut aged = database.prepare_cached(
+        "SELECT log, max(seq) FROM (SELECT log, seq FROM events WHERE received <= ? ORDER BY received LIMIT ?)
+         GROUP BY log",
+    )?;
+    let aged =
+        aged.query_map([retention.cutoff_ms() as i64, MOST_SWEPT], |row| Ok([row.get::<_, i64>(0)?, row.get(1)?]))?;
+    for through in aged.collect::<Result<Vec<_>, _>>()? {
+        database.prepare_cached("DELETE FROM events WHERE log = ? AND seq <= ?")?.execute(through)?;
+    }
+    Ok(database.query_row("SELECT count(*) FROM logs", [], |row| unsigned(row, 0))?)
+}

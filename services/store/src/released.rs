@@ -1,0 +1,82 @@
+//! Names that earlier releases had. They keep working, and nothing in the workspace uses them.
+#![allow(deprecated)]
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use async_trait::async_trait;
+use lobby_protocol::{Epoch, Head, ProjectId, Seq};
+
+#[deprecated = "use `PresenceStore`"]
+pub use crate::PresenceStore as Seats;
+use crate::{Listener, Location, Log, NewEvent, Page, Receipt, Retention, Store, StoreError};
+
+#[deprecated = "use `HelloTime`"]
+pub type Stamp = crate::HelloTime;
+
+#[deprecated = "use `GzipPart`"]
+pub type Piece = crate::domain::directory::GzipPart;
+
+#[deprecated = "use `cluster`"]
+pub mod shards {
+    pub use crate::cluster::{
+        BadShardFile, Change, ChangePlan as Plan, Member, Move, Pin, Progress, Ring, ShardFile, ShardMap, Shards,
+    };
+}
+
+#[deprecated = "use `Store::log`, `Store::presence` and `Store::subscribe`"]
+#[async_trait]
+pub trait Room: Send + Sync {
+    async fn follow(&self, listener: Arc<dyn Listener>);
+    async fn head(&self) -> Result<Head, StoreError>;
+    async fn read(&self, epoch: &Epoch, seqs: RangeInclusive<Seq>) -> Result<Page, StoreError>;
+    async fn submit(&self, event: &NewEvent) -> Result<Receipt, StoreError>;
+    fn seats(&self) -> Option<&dyn Seats>;
+}
+
+struct Parts {
+    store: Store,
+    project: ProjectId,
+    log: Arc<dyn Log>,
+    presence: Option<Arc<dyn Seats>>,
+}
+
+#[async_trait]
+impl Room for Parts {
+    async fn follow(&self, listener: Arc<dyn Listener>) {
+        self.store.subscribe(&self.project, listener).await;
+    }
+
+    async fn head(&self) -> Result<Head, StoreError> {
+        self.log.head().await
+    }
+
+    async fn read(&self, epoch: &Epoch, seqs: RangeInclusive<Seq>) -> Result<Page, StoreError> {
+        self.log.read(epoch, seqs).await
+    }
+
+    async fn submit(&self, event: &NewEvent) -> Result<Receipt, StoreError> {
+        self.log.submit(event).await
+    }
+
+    fn seats(&self) -> Option<&dyn Seats> {
+        self.presence.as_deref()
+    }
+}
+
+impl Store {
+    #[deprecated = "use `Store::log`, `Store::presence` and `Store::subscribe`"]
+    pub fn room(&self, project: &ProjectId) -> Arc<dyn Room> {
+        let (log, presence) = (self.log(project), self.presence(project));
+        Arc::new(Parts { store: self.clone(), project: project.clone(), log, presence })
+    }
+
+    #[deprecated = "use `Store::open`"]
+    pub async fn visit(location: Location, retention: Retention) -> Result<Self, StoreError> {
+        Self::open(location, retention).await
+    }
+
+    #[deprecated = "use `Store::open_existing`"]
+    pub async fn visit_existing(location: Location, retention: Retention) -> Result<Self, StoreError> {
+        Self::open_existing(location, retention).await
+    }
+}

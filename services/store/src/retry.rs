@@ -1,0 +1,50 @@
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio::time::{Instant, sleep};
+
+use crate::StoreError;
+
+/// With its jitter, which adds up to as much again, a delay is 10 to 400 ms.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(Duration::from_millis(200))
+    .with_jitter()
+    .without_max_times();
+
+/// Paces the attempts of one call to a store that is away, until a deadline.
+pub struct Retry {
+    deadline: Instant,
+    delays: ExponentialBackoff,
+}
+
+impl Retry {
+    pub fn within(limit: Duration) -> Self {
+        Self { deadline: Instant::now() + limit, delays: Self::delays() }
+    }
+
+    /// The delays between attempts, without end, for a caller that keeps its own time.
+    pub fn delays() -> ExponentialBackoff {
+        BACKOFF.build()
+    }
+
+    /// Waits until the next attempt is due, or hands `error` back if there is to be none.
+    pub async fn pause_after(&mut self, error: StoreError) -> Result<(), StoreError> {
+        let delay = self.delays.next().filter(|delay| error.is_retryable() && Instant::now() + *delay < self.deadline);
+        sleep(delay.ok_or(error)?).await;
+        Ok(())
+    }
+
+    /// Repeats `attempt` until it succeeds or fails for good. One that is under way at the deadline may finish.
+    pub async fn run<T, Attempt>(&mut self, mut attempt: impl FnMut() -> Attempt) -> Result<T, StoreError>
+    where
+        Attempt: Future<Output = Result<T, StoreError>>,
+    {
+        loop {
+            match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(error) => self.pause_after(error).await?,
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! One SQLite file as a whole store. It shows as a single shard.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use lobby_protocol::{Epoch, ProjectId};
+
+use super::backend::Backend;
+use crate::{
+    StoreError,
+    cluster::{Health, LogSummary, ShardHealth},
+    domain::{
+        log::{Log, WholeLog},
+        notice::Listener,
+        presence::PresenceStore,
+    },
+    engines::sqlite::Sqlite,
+};
+
+const SHARD_NAME: &str = "embedded";
+
+#[async_trait]
+impl Backend for Sqlite {
+    fn log(self: Arc<Self>, project: &ProjectId) -> Arc<dyn Log> {
+        Arc::new(self.log(project))
+    }
+
+    fn presence(self: Arc<Self>, _: &ProjectId) -> Option<Arc<dyn PresenceStore>> {
+        None
+    }
+
+    async fn subscribe(&self, project: &ProjectId, listener: Arc<dyn Listener>) {
+        self.subscribe(project, listener).await;
+    }
+
+    fn health(&self) -> Health {
+        let is_failing = self.is_failing();
+        let shard = ShardHealth {
+            name: SHARD_NAME.into(),
+            home: true,
+            weight: 1,
+            in_use: true,
+            up: [("embedded", !is_failing)].into(),
+            problem: is_failing.then(|| "the latest write failed; is the disk full?".into()),
+            streams: Some(self.log_count()),
+            ..ShardHealth::default()
+        };
+        Health { map_version: Some(1), moving: false, shards: vec![shard] }
+    }
+
+    fn shard_of(&self, _: &ProjectId) -> Option<String> {
+        Some(SHARD_NAME.into())
+    }
+
+    async fn logs(&self) -> (Vec<LogSummary>, Vec<StoreError>) {
+        let summary = |(project, head)| LogSummary { project, shard: SHARD_NAME.into(), head };
+        match self.heads().await {
+            Ok(heads) => (heads.into_iter().map(summary).collect(), Vec::new()),
+            Err(error) => (Vec::new(), vec![error]),
+        }
+    }
+
+    async fn epoch_of(&self, project: &ProjectId) -> Result<Option<Epoch>, StoreError> {
+        Ok(self.head(project).await?.epoch)
+    }
+
+    async fn restore(&self, log: WholeLog) -> Result<(), StoreError> {
+        self.restore(log).await
+    }
+
+    async fn refusal(&self) -> StoreError {
+        // Whatever could be refused was refused when the file was opened.
+        std::future::pending().await
+    }
+}

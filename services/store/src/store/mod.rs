@@ -1,0 +1,143 @@
+//! The front door: it picks the engines, and hands out logs, presence and the directory.
+
+mod backend;
+mod embedded;
+mod sharded;
+
+use std::{path::PathBuf, sync::Arc};
+
+use lobby_protocol::{Epoch, ProjectId};
+
+use self::backend::Backend;
+use crate::{
+    StoreError,
+    cluster::{Cluster, Health, IfEmpty, LogSummary, ShardFile},
+    domain::{
+        directory::{Directory, records::Records},
+        log::{Log, Retention, WholeLog},
+        notice::Listener,
+        presence::PresenceStore,
+    },
+    engines::sqlite::Sqlite,
+};
+
+/// Where a store is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Location {
+    /// The embedded store's data folder, which is made if needed.
+    Folder(PathBuf),
+    Shards(ShardFile),
+}
+
+/// A handle to everything that Lobby keeps. Its background work ends with its last clone.
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    directory: Arc<Directory>,
+}
+
+impl Store {
+    /// Opens the store. Shards that are away are not waited for, and a second process on one folder is refused.
+    /// From now on `retention` is applied to every log.
+    pub async fn serve(location: Location, retention: Retention) -> Result<Self, StoreError> {
+        let store = match location {
+            Location::Folder(folder) => {
+                let embedded = Sqlite::open(&folder, retention)?;
+                embedded.keep_swept();
+                Self::of(embedded)
+            }
+            Location::Shards(file) => {
+                let cluster = Cluster::connect(file, retention, IfEmpty::Seed).await?;
+                if let Err(refusal @ StoreError::Refused(_)) = cluster.find_map().await {
+                    return Err(refusal);
+                }
+                cluster.keep_watch();
+                Self::of(cluster)
+            }
+        };
+        store.directory.keep_fresh();
+        Ok(store)
+    }
+
+    /// Opens the store for a command. It trims no log that exists, and fails if no shard map can be found or made.
+    pub async fn open(location: Location, retention: Retention) -> Result<Self, StoreError> {
+        Self::for_command(location, retention, IfEmpty::Seed).await
+    }
+
+    /// Like [`Store::open`], but refuses shards that no gateway has used, where a wrong address would pass for an
+    /// empty store.
+    pub async fn open_existing(location: Location, retention: Retention) -> Result<Self, StoreError> {
+        Self::for_command(location, retention, IfEmpty::Refuse).await
+    }
+
+    async fn for_command(location: Location, retention: Retention, if_empty: IfEmpty) -> Result<Self, StoreError> {
+        match location {
+            Location::Folder(folder) => Ok(Self::of(Sqlite::open(&folder, retention)?)),
+            Location::Shards(file) => {
+                let cluster = Cluster::connect(file, retention, if_empty).await?;
+                cluster.insist_on_map().await?;
+                Ok(Self::of(cluster))
+            }
+        }
+    }
+
+    fn of(backend: Arc<impl Backend + Records + 'static>) -> Self {
+        Self { directory: Arc::new(Directory::new(backend.clone())), backend }
+    }
+
+    /// Costs nothing until it is used.
+    pub fn log(&self, project: &ProjectId) -> Arc<dyn Log> {
+        self.backend.clone().log(project)
+    }
+
+    /// Where gateways share the lobby's seats. `None` when there is only one gateway, whose memory holds them all.
+    pub fn presence(&self, project: &ProjectId) -> Option<Arc<dyn PresenceStore>> {
+        self.backend.clone().presence(project)
+    }
+
+    /// Tells `listener` the lobby's news until dropped.
+    pub async fn subscribe(&self, project: &ProjectId, listener: Arc<dyn Listener>) {
+        self.backend.subscribe(project, listener).await;
+    }
+
+    pub(crate) async fn epoch_of(&self, project: &ProjectId) -> Result<Option<Epoch>, StoreError> {
+        self.backend.epoch_of(project).await
+    }
+
+    pub(crate) async fn restore(&self, log: WholeLog) -> Result<(), StoreError> {
+        self.backend.restore(log).await
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    pub fn health(&self) -> Health {
+        self.backend.health()
+    }
+
+    /// The name of the shard that owns `project`, once there is a shard map.
+    pub fn shard_of(&self, project: &ProjectId) -> Option<String> {
+        self.backend.shard_of(project)
+    }
+
+    /// Every log that can be reached, by project, and why any shard cannot be.
+    pub async fn logs(&self) -> (Vec<LogSummary>, Vec<StoreError>) {
+        let (mut logs, problems) = self.backend.logs().await;
+        // A log that is being moved is on two shards; the longer copy is the true one.
+        logs.sort_by(|one, other| one.project.cmp(&other.project).then(other.head.last.cmp(&one.head.last)));
+        logs.dedup_by(|later, earlier| later.project == earlier.project);
+        (logs, problems)
+    }
+
+    /// For each shard, its projects that have a seat on any gateway. The embedded store keeps no seats.
+    pub async fn occupied(&self) -> Vec<Result<Vec<ProjectId>, StoreError>> {
+        self.backend.occupied().await
+    }
+
+    /// Waits for a reason why this process can never serve, such as a mislabelled shard that answered late.
+    pub async fn refusal(&self) -> StoreError {
+        self.backend.refusal().await
+    }
+}
