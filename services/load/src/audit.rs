@@ -12,25 +12,23 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::{
-    directory::persist,
+    checks::{history::Audit, violation::Violation},
     fleet::Fleet,
-    history::{Audit, Violation},
+    workload::MOST_EVENTS,
 };
 
-/// A gateway's default retention.
-pub const MOST_EVENTS: Seq = 2000;
 const AT_ONCE: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(10);
+const REPLAY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Concludes every project's history against its log. Returns how many events were read back.
 pub async fn conclude(fleet: &Fleet) -> u64 {
-    let deadline = Instant::now() + fleet.plan.settle.max(PATIENCE);
+    let deadline = Instant::now() + fleet.workload.settle.max(REPLAY_TIMEOUT);
     let conclude = |project: usize| async move {
         if fleet.projects[project].lock().history.sent_count() == 0 {
             return 0;
         }
-        let patience = deadline.saturating_duration_since(Instant::now());
-        let reading = persist(fleet, patience, |client| read_log(fleet, client, project));
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        let reading = fleet.retry(time_left, |client| read_log(fleet, client, project));
         let audit = match timeout_at(deadline + Duration::from_secs(1), reading).await {
             Ok(read) => read.map_err(|failure| failure.to_string()),
             Err(_) => Err("the time to settle ran out".into()),
@@ -42,14 +40,15 @@ pub async fn conclude(fleet: &Fleet) -> u64 {
             0
         })
     };
-    let counts = stream::iter(0..fleet.plan.projects).map(conclude).buffer_unordered(AT_ONCE);
+    let counts = stream::iter(0..fleet.workload.projects).map(conclude).buffer_unordered(AT_ONCE);
     counts.fold(0, |sum, count| std::future::ready(sum + count)).await
 }
 
 async fn read_log(fleet: &Fleet, client: &Client, project: usize) -> Result<Audit, Failure> {
     let (head, _) = replay(fleet, client, project, None).await?;
     let floor = head.epoch.as_deref().and_then(|epoch| fleet.projects[project].lock().history.floor(epoch));
-    let span = floor.map_or(0, |floor| head.last.saturating_sub(floor)).min(fleet.plan.retain_events).min(MOST_EVENTS);
+    let span =
+        floor.map_or(0, |floor| head.last.saturating_sub(floor)).min(fleet.workload.retain_events).min(MOST_EVENTS);
     if span == 0 {
         return Ok(head);
     }
@@ -71,7 +70,7 @@ async fn replay(fleet: &Fleet, client: &Client, project: usize, since: Option<Se
             let Message::Text(text) = socket.next().await?.ok()? else { continue };
             match Down::parse(&text) {
                 Some(Down::Lifecycle { seq, event, .. }) => {
-                    audit.events.extend(fleet.events.read(event.get()).map(|stamp| (seq, stamp.id)));
+                    audit.events.extend(fleet.events.read(event.get()).map(|header| (seq, header.id)));
                 }
                 Some(Down::Synced { seq, epoch, resync }) => {
                     // Bounded, in case the head is not what it was a moment ago.
@@ -86,5 +85,5 @@ async fn replay(fleet: &Fleet, client: &Client, project: usize, since: Option<Se
         }
     };
     let unfinished = || Failure::Unreachable { url: client.url().to_string(), cause: "a replay did not finish".into() };
-    timeout(PATIENCE, reading).await.ok().flatten().ok_or_else(unfinished)
+    timeout(REPLAY_TIMEOUT, reading).await.ok().flatten().ok_or_else(unfinished)
 }

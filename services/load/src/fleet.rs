@@ -1,55 +1,59 @@
 //! What all of a run's simulated hosts share.
 
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
-use lobby_host::{Client, Credential};
+use backon::{ConstantBuilder, Retryable};
+use lobby_host::{Client, Credential, Failure};
 use lobby_protocol::ProjectId;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, Plan, Scenario,
-    directory::Copies,
-    event::Events,
-    history::{History, Violation},
-    meter::Meter,
-    roster::Rosters,
+    checks::{directory::DirectoryCheck, history::History, presence::PresenceCheck, violation::Violation},
+    error::{Error, is_final},
+    event::EventCodec,
+    recorder::Recorder,
+    workload::{Scenario, Workload},
 };
+
+const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(100)).without_max_times();
 
 /// Everything that is checked about one project.
 pub struct Project {
     pub history: History,
-    pub rosters: Option<Rosters>,
-    pub copies: Option<Copies>,
+    pub presence: Option<PresenceCheck>,
+    pub directory: Option<DirectoryCheck>,
 }
 
 impl Project {
     /// Whether its first `hosts` hosts agree on everything.
     pub fn is_settled(&mut self, hosts: usize) -> bool {
         self.history.is_settled(hosts)
-            && self.rosters.as_mut().is_none_or(|rosters| rosters.astray(hosts).next().is_none())
-            && self.copies.as_ref().is_none_or(|copies| copies.astray().next().is_none())
+            && self.presence.as_mut().is_none_or(|presence| presence.mismatched(hosts).next().is_none())
+            && self.directory.as_ref().is_none_or(|directory| directory.mismatched().next().is_none())
     }
 
     /// Notes each of the first `hosts` hosts whose roster or copy is wrong.
-    pub fn blame_the_astray(&mut self, hosts: usize) {
-        let rosters = self.rosters.iter_mut().flat_map(|rosters| rosters.astray(hosts));
-        let copies = self.copies.iter().flat_map(Copies::astray);
-        let astray = rosters.map(|host| Violation::Roster { host }).chain(copies.map(|host| Violation::Copy { host }));
-        astray.for_each(|violation| self.history.violated(violation));
+    pub fn record_mismatches(&mut self, hosts: usize) {
+        let presence = self.presence.iter_mut().flat_map(|presence| presence.mismatched(hosts));
+        let directory = self.directory.iter().flat_map(DirectoryCheck::mismatched);
+        let mismatched = presence
+            .map(|host| Violation::WrongPresence { host })
+            .chain(directory.map(|host| Violation::WrongDirectory { host }));
+        mismatched.for_each(|violation| self.history.violated(violation));
     }
 }
 
 pub struct Fleet {
-    pub plan: Plan,
+    pub workload: Workload,
     /// Sets this run's projects and hosts apart from every other run's.
     pub run: String,
     pub clients: Vec<Client>,
     pub ids: Vec<ProjectId>,
     pub projects: Vec<Mutex<Project>>,
-    pub events: Events,
-    pub meter: Meter,
+    pub events: EventCodec,
+    pub recorder: Recorder,
     /// Keeps the first wave of connections within a server's accept queue.
     pub joins_at_once: Semaphore,
     pub syncs_at_once: Semaphore,
@@ -61,31 +65,31 @@ fn host_name(run: &str, project: usize, host: usize) -> String {
 }
 
 impl Fleet {
-    pub fn new(plan: Plan, credential: &Credential) -> Result<Self, Error> {
+    pub fn new(workload: Workload, credential: &Credential) -> Result<Self, Error> {
         let run = format!("{:08x}", fastrand::u32(..));
-        let id = |project| ProjectId::new(&format!("{}{run}:{project}", plan.prefix));
+        let id = |project| ProjectId::new(&format!("{}{run}:{project}", workload.prefix));
         let project = |_| Project {
-            history: History::new(plan.hosts),
-            rosters: plan.presence.then(|| Rosters::new(plan.hosts)),
-            copies: (plan.scenario == Scenario::Mix).then(|| Copies::new(plan.hosts)),
+            history: History::new(workload.hosts),
+            presence: workload.presence.then(|| PresenceCheck::new(workload.hosts)),
+            directory: (workload.scenario == Scenario::Mix).then(|| DirectoryCheck::new(workload.hosts)),
         };
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        let ids: Result<_, _> = (0..plan.projects).map(id).collect();
+        let ids: Result<_, _> = (0..workload.projects).map(id).collect();
         Ok(Self {
-            clients: plan
+            clients: workload
                 .urls
                 .iter()
                 .map(|url| Client::new(url.clone(), credential.clone()))
                 .collect::<Result<_, _>>()?,
             ids: ids.map_err(|error| Error::BadPlan(error.to_string()))?,
-            projects: (0..plan.projects).map(project).map(Mutex::new).collect(),
-            events: Events::new(plan.event_bytes, &host_name(&run, 0, 0), now_ms),
-            meter: Meter::new(),
+            projects: (0..workload.projects).map(project).map(Mutex::new).collect(),
+            events: EventCodec::new(workload.event_bytes, &host_name(&run, 0, 0), now_ms),
+            recorder: Recorder::new(),
             joins_at_once: Semaphore::new(128),
             syncs_at_once: Semaphore::new(32),
             stopped: CancellationToken::new(),
             run,
-            plan,
+            workload,
         })
     }
 
@@ -96,6 +100,20 @@ impl Fleet {
     /// The gateways take turns.
     pub fn client(&self, turn: usize) -> &Client {
         &self.clients[turn % self.clients.len()]
+    }
+
+    /// Tries `request` on one gateway after another until one answers, for about `timeout`.
+    pub async fn retry<'a, T, F: Future<Output = Result<T, Failure>>>(
+        &'a self,
+        timeout: Duration,
+        request: impl Fn(&'a Client) -> F,
+    ) -> Result<T, Failure> {
+        let (started, mut turn) = (Instant::now(), fastrand::usize(..self.clients.len()));
+        let attempt = || {
+            turn += 1;
+            request(self.client(turn))
+        };
+        attempt.retry(RETRIES).when(|failure| !is_final(failure) && started.elapsed() < timeout).await
     }
 
     /// From now on no host starts an event.

@@ -2,9 +2,10 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{SinkExt, StreamExt};
 use lobby_host::{
-    Socket,
+    Failure, Socket,
     frame::{self, Down},
 };
 use lobby_protocol::{Epoch, PING, Seq, text::one_line};
@@ -12,25 +13,29 @@ use tokio::{
     sync::mpsc,
     time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
 };
-use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::{self, Message, protocol::CloseFrame};
 
 use crate::{
-    Peer, Scenario,
-    event::{Stamp, usual_frame},
+    checks::violation::Violation,
+    event::{EventHeader, usual_frame},
     fleet::Fleet,
-    history::Violation,
+    workload::{Peer, Scenario},
 };
 
-/// With this many events unechoed, a host takes no more orders.
+/// With this many events unechoed, a host takes no more commands.
 const MOST_PENDING: usize = 4096;
-const MOST_ORDERS: usize = 4096;
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const LAST_BACKOFF: Duration = Duration::from_secs(2);
+const MOST_COMMANDS: usize = 4096;
+/// Jitter makes each delay up to twice as long.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(25))
+    .with_max_delay(Duration::from_secs(1))
+    .with_jitter()
+    .without_max_times();
 /// Nchan numbers nothing, so a host counts its messages as one log.
 const NCHAN_EPOCH: &str = "nchan";
 
 #[derive(Clone, Copy, Debug)]
-pub enum Order {
+pub enum Command {
     /// Send an event that was planned for this microsecond of the run.
     Send {
         due: u64,
@@ -57,32 +62,48 @@ pub enum Arrival {
 }
 
 enum End {
-    Ordered(Order),
-    Failed(String),
+    Commanded(Command),
+    Failed(SocketError),
 }
 
-pub struct Host {
+#[derive(Debug, thiserror::Error)]
+enum SocketError {
+    #[error(transparent)]
+    NotOpened(Failure),
+    #[error(transparent)]
+    Broken(#[from] tungstenite::Error),
+    #[error("closed with {} {}", .0.code, .0.reason)]
+    Closed(CloseFrame),
+    #[error("closed without a reason")]
+    Ended,
+    #[error("the gateway fell silent")]
+    Silent,
+    #[error("the gateway stopped reading")]
+    Stalled,
+}
+
+pub struct SimulatedHost {
     fleet: Arc<Fleet>,
     project: usize,
     index: usize,
     name: String,
-    orders: mpsc::Receiver<Order>,
-    pending: VecDeque<Stamp>,
+    commands: mpsc::Receiver<Command>,
+    pending: VecDeque<EventHeader>,
     /// How many more events it sends, each when another is echoed.
     budget: usize,
     outbox: Vec<String>,
     is_synced: bool,
 }
 
-impl Host {
-    pub fn new(fleet: Arc<Fleet>, project: usize, index: usize) -> (Self, mpsc::Sender<Order>) {
-        let (sender, orders) = mpsc::channel(MOST_ORDERS);
+impl SimulatedHost {
+    pub fn new(fleet: Arc<Fleet>, project: usize, index: usize) -> (Self, mpsc::Sender<Command>) {
+        let (sender, commands) = mpsc::channel(MOST_COMMANDS);
         let (name, pending, outbox) = (fleet.host_name(project, index), VecDeque::new(), Vec::new());
-        (Self { fleet, project, index, name, orders, pending, budget: 0, outbox, is_synced: false }, sender)
+        (Self { fleet, project, index, name, commands, pending, budget: 0, outbox, is_synced: false }, sender)
     }
 
     /// Runs until its task is aborted, moving to the next gateway with each socket.
-    pub async fn live(mut self, arrival: Arrival) {
+    pub async fn run(mut self, arrival: Arrival) {
         let fleet = self.fleet.clone();
         let mut place_in_queue = match arrival {
             Arrival::Queued => fleet.joins_at_once.acquire().await.ok(),
@@ -91,53 +112,54 @@ impl Host {
                 None
             }
         };
-        let (mut backoff, mut replaced, mut wanted_since) = (FIRST_BACKOFF, None, Instant::now());
+        let (mut backoff, mut replaced, mut wanted_since) = (BACKOFF.build(), None, Instant::now());
         for turn in self.project + self.index.. {
             let mut online = None;
             let end = match fleet.client(turn).open(&fleet.ids[self.project]).await {
                 Ok(mut socket) => {
                     let on_synced = || {
-                        (place_in_queue, replaced, backoff) = (None, None, FIRST_BACKOFF);
-                        online = Some(fleet.meter.joined(wanted_since.elapsed()));
+                        (place_in_queue, replaced, backoff) = (None, None, BACKOFF.build());
+                        online = Some(fleet.recorder.joined(wanted_since.elapsed()));
                     };
-                    let end = self.converse(&mut socket, on_synced).await;
-                    replaced = matches!(end, End::Ordered(Order::Replace)).then(|| Box::new(socket));
+                    let end = self.exchange(&mut socket, on_synced).await;
+                    replaced = matches!(end, End::Commanded(Command::Replace)).then(|| Box::new(socket));
                     end
                 }
-                Err(failure) => End::Failed(failure.to_string()),
+                Err(failure) => End::Failed(SocketError::NotOpened(failure)),
             };
             let was_online = online.take().is_some();
             if was_online {
-                fleet.meter.counts().reconnects += 1;
+                fleet.recorder.counts().reconnects += 1;
                 wanted_since = Instant::now();
             }
             match end {
-                End::Ordered(Order::Leave(away)) => {
+                End::Commanded(Command::Leave(away)) => {
                     sleep(away).await;
                     wanted_since = Instant::now();
                 }
-                End::Ordered(_) => {}
-                End::Failed(cause) => {
-                    fleet.meter.setback(&cause);
-                    if was_online && (fleet.plan.peer == Peer::Nchan || fleet.plan.scenario == Scenario::Gather) {
+                End::Commanded(_) => {}
+                End::Failed(error) => {
+                    let cause = error.to_string();
+                    fleet.recorder.setback(&cause);
+                    if was_online && (fleet.workload.peer == Peer::Nchan || fleet.workload.scenario == Scenario::Gather)
+                    {
                         self.violated(Violation::Dropped { host: self.index, cause: one_line(&cause, 200) });
                     }
-                    if was_online && fleet.plan.peer == Peer::Nchan {
+                    if was_online && fleet.workload.peer == Peer::Nchan {
                         return;
                     }
-                    sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                    backoff = LAST_BACKOFF.min(backoff * 2);
+                    sleep(backoff.next().unwrap_or_default()).await;
                 }
             }
         }
     }
 
-    async fn converse(&mut self, socket: &mut Socket, on_synced: impl FnOnce()) -> End {
-        let (period, pings) = (self.fleet.plan.ping, self.fleet.plan.peer == Peer::Lobby);
-        let mut pulse = interval_at(Instant::now() + period.mul_f64(0.5 + fastrand::f64() / 2.0), period);
-        pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut on_synced, mut silent_pulses) = (Some(on_synced), 0);
-        self.greet();
+    async fn exchange(&mut self, socket: &mut Socket, on_synced: impl FnOnce()) -> End {
+        let (period, pings) = (self.fleet.workload.ping, self.fleet.workload.peer == Peer::Lobby);
+        let mut ping_timer = interval_at(Instant::now() + period.mul_f64(0.5 + fastrand::f64() / 2.0), period);
+        ping_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut on_synced, mut unanswered_pings) = (Some(on_synced), 0);
+        self.send_hello();
         loop {
             if let Some(on_synced) = on_synced.take_if(|_| self.is_synced) {
                 on_synced();
@@ -149,73 +171,71 @@ impl Host {
             }
             tokio::select! {
                 biased;
-                Some(order) = self.orders.recv(), if self.is_synced && self.pending.len() < MOST_PENDING => {
-                    if let Some(end) = self.obey(order) {
+                Some(command) = self.commands.recv(), if self.is_synced && self.pending.len() < MOST_PENDING => {
+                    if let Some(end) = self.execute(command) {
                         return end;
                     }
                 }
-                _ = pulse.tick(), if pings => {
-                    silent_pulses += 1;
-                    if silent_pulses > 3 {
-                        return End::Failed("the gateway fell silent".into());
+                _ = ping_timer.tick(), if pings => {
+                    unanswered_pings += 1;
+                    if unanswered_pings > 3 {
+                        return End::Failed(SocketError::Silent);
                     }
                     self.outbox.push(PING.into());
                 }
                 message = socket.next() => match message {
                     Some(Ok(Message::Text(text))) => {
-                        silent_pulses = 0;
-                        self.hear(&text);
+                        unanswered_pings = 0;
+                        self.handle_frame(&text);
                     }
-                    Some(Ok(Message::Close(Some(close)))) => {
-                        return End::Failed(format!("closed with {} {}", close.code, close.reason));
-                    }
+                    Some(Ok(Message::Close(Some(close)))) => return End::Failed(SocketError::Closed(close)),
                     Some(Ok(_)) => {}
-                    Some(Err(error)) => return End::Failed(error.to_string()),
-                    None => return End::Failed("closed without a reason".into()),
+                    Some(Err(error)) => return End::Failed(error.into()),
+                    None => return End::Failed(SocketError::Ended),
                 },
             }
         }
     }
 
-    async fn flush(&mut self, socket: &mut Socket) -> Result<(), String> {
-        let patience = self.fleet.plan.ping * 3;
+    async fn flush(&mut self, socket: &mut Socket) -> Result<(), SocketError> {
+        let limit = self.fleet.workload.ping * 3;
         let writing = async {
             for text in self.outbox.drain(..) {
                 socket.feed(Message::text(text)).await?;
             }
             socket.flush().await
         };
-        timeout(patience, writing).await.map_err(|_| "the gateway stopped reading")?.map_err(|error| error.to_string())
+        Ok(timeout(limit, writing).await.map_err(|_| SocketError::Stalled)??)
     }
 
-    fn greet(&mut self) {
+    fn send_hello(&mut self) {
         let mut project = self.fleet.projects[self.project].lock();
         let cursor = project.history.cursor(self.index);
         self.outbox.clear();
-        self.is_synced = self.fleet.plan.peer == Peer::Nchan;
+        self.is_synced = self.fleet.workload.peer == Peer::Nchan;
         if !self.is_synced {
             let (since, epoch) = (cursor.map(|cursor| cursor.1), cursor.and_then(|cursor| Epoch::new(cursor.0?)));
-            self.outbox.push(frame::hello(&self.name, "load", since, epoch.as_ref(), self.fleet.plan.deltas));
-            self.outbox.extend(project.rosters.as_ref().map(|all| frame::presence(Some(&all.entry(self.index)))));
+            self.outbox.push(frame::hello(&self.name, "load", since, epoch.as_ref(), self.fleet.workload.deltas));
+            self.outbox.extend(project.presence.as_ref().map(|all| frame::presence(Some(&all.entry(self.index)))));
         } else if cursor.is_none() {
             project.history.synced(self.index, Some(NCHAN_EPOCH), 0, true);
         }
     }
 
-    fn obey(&mut self, order: Order) -> Option<End> {
-        match order {
-            Order::Send { due } => self.send(due),
-            Order::Stream { window, total } => {
+    fn execute(&mut self, command: Command) -> Option<End> {
+        match command {
+            Command::Send { due } => self.send(due),
+            Command::Stream { window, total } => {
                 self.budget = total;
                 (0..window).for_each(|_| self.send_from_budget());
             }
-            Order::ChangePresence => {
-                if let Some(rosters) = &mut self.fleet.projects[self.project].lock().rosters {
-                    rosters.change(self.index);
-                    self.outbox.push(frame::presence(Some(&rosters.entry(self.index))));
+            Command::ChangePresence => {
+                if let Some(presence) = &mut self.fleet.projects[self.project].lock().presence {
+                    presence.change(self.index);
+                    self.outbox.push(frame::presence(Some(&presence.entry(self.index))));
                 }
             }
-            Order::Leave(_) | Order::Replace => return Some(End::Ordered(order)),
+            Command::Leave(_) | Command::Replace => return Some(End::Commanded(command)),
         }
         None
     }
@@ -223,30 +243,30 @@ impl Host {
     fn send_from_budget(&mut self) {
         if self.budget > 0 && !self.fleet.has_stopped() {
             self.budget -= 1;
-            self.send(self.fleet.meter.now());
+            self.send(self.fleet.recorder.now());
         }
     }
 
     fn send(&mut self, due: u64) {
         let mut project = self.fleet.projects[self.project].lock();
-        let stamp = Stamp { project: self.project as u32, id: project.history.send(self.index), due };
-        if let Some(copies) = &mut project.copies {
-            copies.change(stamp.id);
+        let header = EventHeader { project: self.project as u32, id: project.history.send(self.index), due };
+        if let Some(directory) = &mut project.directory {
+            directory.change(header.id);
         }
-        self.pending.push_back(stamp);
+        self.pending.push_back(header);
         // Before `synced` it waits its turn behind the events that are to be resent.
         if self.is_synced {
-            self.outbox.push(self.event_frame(stamp));
+            self.outbox.push(self.event_frame(header));
         }
     }
 
-    fn event_frame(&self, stamp: Stamp) -> String {
-        let event = self.fleet.events.write(&self.name, stamp);
-        if self.fleet.plan.peer == Peer::Nchan { event } else { frame::lifecycle(&event) }
+    fn event_frame(&self, header: EventHeader) -> String {
+        let event = self.fleet.events.write(&self.name, header);
+        if self.fleet.workload.peer == Peer::Nchan { event } else { frame::lifecycle(&event) }
     }
 
-    fn hear(&mut self, text: &str) {
-        if self.fleet.plan.peer == Peer::Nchan {
+    fn handle_frame(&mut self, text: &str) {
+        if self.fleet.workload.peer == Peer::Nchan {
             // Its other frames are plain text: the state of the channel, for a publisher.
             if text.starts_with('{') {
                 self.receive(None, NCHAN_EPOCH, text);
@@ -254,16 +274,16 @@ impl Host {
         } else if let Some((seq, epoch, event)) = usual_frame(text) {
             self.receive(Some(seq), epoch, event);
         } else if let Some(kind) = text.strip_prefix(r#"{"kind":"presence"#) {
-            self.hear_roster(kind.starts_with("_delta"), text);
+            self.handle_roster(kind.starts_with("_delta"), text);
         } else {
             match Down::parse(text) {
-                Some(Down::Lifecycle { repeat: true, event, .. }) => self.hear_repeat(event.get()),
+                Some(Down::Lifecycle { repeat: true, event, .. }) => self.handle_repeat(event.get()),
                 Some(Down::Lifecycle { seq, epoch, event, .. }) => {
                     self.receive(Some(seq), epoch.as_ref().map_or("", Epoch::as_str), event.get());
                 }
-                Some(Down::Synced { seq, epoch, resync }) => self.hear_synced(seq, epoch.as_ref(), resync),
-                Some(Down::Presence { .. }) => self.hear_roster(false, text),
-                Some(Down::PresenceDelta { .. }) => self.hear_roster(true, text),
+                Some(Down::Synced { seq, epoch, resync }) => self.handle_synced(seq, epoch.as_ref(), resync),
+                Some(Down::Presence { .. }) => self.handle_roster(false, text),
+                Some(Down::PresenceDelta { .. }) => self.handle_roster(true, text),
                 Some(Down::Error { code, message, .. }) => {
                     let message = one_line(&format!("{code}: {message}"), 200);
                     self.violated(Violation::Refused { host: self.index, message });
@@ -273,66 +293,66 @@ impl Host {
         }
     }
 
-    fn recognise(&self, event: &str) -> Option<Stamp> {
-        self.fleet.events.read(event).filter(|stamp| stamp.project as usize == self.project)
+    fn recognise(&self, event: &str) -> Option<EventHeader> {
+        self.fleet.events.read(event).filter(|header| header.project as usize == self.project)
     }
 
     fn receive(&mut self, seq: Option<Seq>, epoch: &str, event: &str) {
-        let stamp = self.recognise(event);
+        let header = self.recognise(event);
         let mut project = self.fleet.projects[self.project].lock();
         let seq = seq.unwrap_or_else(|| project.history.cursor(self.index).map_or(0, |cursor| cursor.1) + 1);
-        project.history.received(self.index, epoch, seq, stamp.map(|stamp| stamp.id));
-        let Some(stamp) = stamp else { return };
-        if let Some(copies) = &mut project.copies {
-            copies.patch(self.index, stamp.id);
+        project.history.received(self.index, epoch, seq, header.map(|header| header.id));
+        let Some(header) = header else { return };
+        if let Some(directory) = &mut project.directory {
+            directory.patch(self.index, header.id);
         }
         // Counted under the project's lock, so that a settled project has no delivery left to count.
-        self.fleet.meter.delivered(stamp.due);
+        self.fleet.recorder.delivered(header.due);
         drop(project);
-        self.retire(stamp);
+        self.retire(header);
     }
 
-    fn hear_repeat(&mut self, event: &str) {
-        match self.recognise(event).filter(|stamp| stamp.id.host as usize == self.index) {
-            Some(stamp) => {
-                self.fleet.projects[self.project].lock().history.echoed(stamp.id);
-                self.retire(stamp);
+    fn handle_repeat(&mut self, event: &str) {
+        match self.recognise(event).filter(|header| header.id.host as usize == self.index) {
+            Some(header) => {
+                self.fleet.projects[self.project].lock().history.echoed(header.id);
+                self.retire(header);
             }
             None => self.violated(Violation::Foreign { host: self.index }),
         }
     }
 
     /// Stops waiting for the event's echo, if it is this host's.
-    fn retire(&mut self, stamp: Stamp) {
-        if stamp.id.host as usize == self.index
-            && let Some(place) = self.pending.iter().position(|pending| *pending == stamp)
+    fn retire(&mut self, header: EventHeader) {
+        if header.id.host as usize == self.index
+            && let Some(place) = self.pending.iter().position(|pending| *pending == header)
         {
             self.pending.remove(place);
             self.send_from_budget();
         }
     }
 
-    fn hear_synced(&mut self, seq: Seq, epoch: Option<&Epoch>, resync: bool) {
+    fn handle_synced(&mut self, seq: Seq, epoch: Option<&Epoch>, resync: bool) {
         let mut project = self.fleet.projects[self.project].lock();
         let had_a_cursor = project.history.cursor(self.index).is_some();
         project.history.synced(self.index, epoch.map(Epoch::as_str), seq, resync);
-        if let Some(copies) = project.copies.as_mut().filter(|_| resync && had_a_cursor) {
-            copies.demand_a_read(self.index);
+        if let Some(directory) = project.directory.as_mut().filter(|_| resync && had_a_cursor) {
+            directory.demand_a_read(self.index);
         }
-        for stamp in &self.pending {
-            project.history.resend(stamp.id);
-            self.outbox.push(self.event_frame(*stamp));
+        for header in &self.pending {
+            project.history.resend(header.id);
+            self.outbox.push(self.event_frame(*header));
         }
         self.is_synced = true;
     }
 
-    fn hear_roster(&self, is_delta: bool, text: &str) {
-        match &mut self.fleet.projects[self.project].lock().rosters {
-            Some(rosters) if is_delta => rosters.hear_delta(self.index, text),
-            Some(rosters) => rosters.hear_whole(self.index, text),
+    fn handle_roster(&self, is_delta: bool, text: &str) {
+        match &mut self.fleet.projects[self.project].lock().presence {
+            Some(presence) if is_delta => presence.apply_delta(self.index, text),
+            Some(presence) => presence.apply_whole(self.index, text),
             None => {}
         }
-        let mut counts = self.fleet.meter.counts();
+        let mut counts = self.fleet.recorder.counts();
         counts.presence_frames += 1;
         counts.presence_bytes += text.len() as u64;
     }

@@ -3,34 +3,26 @@
 //! `docs/load.md` describes the scenarios and the checks.
 
 mod audit;
+mod checks;
 mod directory;
-mod durations;
+mod error;
 mod event;
 mod fleet;
-mod history;
+mod histogram;
 mod host;
-mod meter;
-mod pacer;
-mod plan;
+mod recorder;
+mod released;
 mod report;
-mod roster;
 mod run;
+mod schedule;
 mod usage;
+mod workload;
 
-pub use plan::{Peer, Plan, Scenario};
-pub use report::{Latency, Report, Sample, Usage};
+pub use error::Error;
+pub use histogram::Latency;
+pub use recorder::Sample;
+pub use released::*;
+pub use report::Report;
 pub use run::{Progress, run};
-
-/// Why a run could not be made. What a run finds is in its [`Report`].
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    #[error("{0}")]
-    BadPlan(String),
-    #[error("interrupted before anything was measured")]
-    Interrupted,
-    #[error(transparent)]
-    Gateway(#[from] lobby_host::Failure),
-    #[error("cannot measure process {pid} ({cause}); it must be running, yours, and on this Linux machine")]
-    Unwatchable { pid: u32, cause: std::io::Error },
-}
+pub use usage::Usage;
+pub use workload::{Peer, Scenario, Workload};

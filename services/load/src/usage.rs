@@ -1,50 +1,65 @@
-//! CPU time and memory of local processes, from Linux's /proc.
+//! CPU time and memory of local processes, on Linux.
 
 use std::{collections::BTreeMap, fs, io};
 
-use crate::{Error, Usage};
+use serde::Serialize;
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// The unit of /proc is fixed, whatever the kernel's own tick.
-const TICKS_A_SECOND: f64 = 100.0;
+use crate::error::Error;
+
+/// What watched processes used. Memory is the proportional set size.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// From the start of sending until the hosts agreed.
+    pub cpu_seconds: f64,
+    /// Before any host connected.
+    pub bytes_before: u64,
+    pub bytes_at_start: u64,
+    pub bytes_at_end: u64,
+}
 
 #[derive(Clone, Copy, Default)]
-pub struct Reading {
+pub struct Snapshot {
     cpu_seconds: f64,
     memory_bytes: u64,
 }
 
-pub type Readings = BTreeMap<String, Reading>;
+pub type Snapshots = BTreeMap<String, Snapshot>;
 
-fn read(pid: u32) -> io::Result<Reading> {
-    let unreadable = || io::Error::other("/proc has an unknown layout");
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    // The name, in brackets, may hold spaces. User and system time are the 12th and 13th fields after it.
-    let times = stat.rsplit_once(')').ok_or_else(unreadable)?.1.split_whitespace().skip(11).take(2);
-    let ticks: u64 = times.map(|ticks| ticks.parse::<u64>().map_err(|_| unreadable())).sum::<io::Result<_>>()?;
-    // The proportional set counts memory that workers share once over all of them.
+fn read(pid: u32) -> io::Result<Snapshot> {
+    Ok(Snapshot { memory_bytes: proportional_set_bytes(pid)?, cpu_seconds: cpu_seconds(Pid::from_u32(pid))? })
+}
+
+fn cpu_seconds(pid: Pid) -> io::Result<f64> {
+    let mut system = System::new().map_err(io::Error::other)?;
+    let cpu = ProcessRefreshKind::nothing().without_tasks().with_cpu();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, cpu);
+    Ok(system.process(pid).ok_or(io::ErrorKind::NotFound)?.accumulated_cpu_time() as f64 / 1000.0)
+}
+
+/// sysinfo has only the resident set, which counts memory that workers share once for each of them.
+fn proportional_set_bytes(pid: u32) -> io::Result<u64> {
     let memory = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-    let kibibytes =
+    let kibibytes: Option<u64> =
         memory.lines().find_map(|line| line.strip_prefix("Pss:")?.trim_end_matches("kB").trim().parse().ok());
-    Ok(Reading {
-        cpu_seconds: ticks as f64 / TICKS_A_SECOND,
-        memory_bytes: kibibytes.map(|kibibytes: u64| kibibytes << 10).ok_or_else(unreadable)?,
-    })
+    Ok(kibibytes.ok_or(io::ErrorKind::InvalidData)? << 10)
 }
 
-pub fn read_all(watch: &[(String, u32)]) -> Result<Readings, Error> {
-    let mut readings = Readings::new();
+pub fn read_all(watch: &[(String, u32)]) -> Result<Snapshots, Error> {
+    let mut snapshots = Snapshots::new();
     for &(ref name, pid) in watch {
-        let reading = read(pid).map_err(|cause| Error::Unwatchable { pid, cause })?;
-        let sum = readings.entry(name.clone()).or_default();
-        sum.cpu_seconds += reading.cpu_seconds;
-        sum.memory_bytes += reading.memory_bytes;
+        let snapshot = read(pid).map_err(|cause| Error::Unwatchable { pid, cause })?;
+        let sum = snapshots.entry(name.clone()).or_default();
+        sum.cpu_seconds += snapshot.cpu_seconds;
+        sum.memory_bytes += snapshot.memory_bytes;
     }
-    Ok(readings)
+    Ok(snapshots)
 }
 
-/// From readings of the same processes: before any host connected, and at both ends of the measured time.
-pub fn between(before: &Readings, start: &Readings, end: &Readings) -> BTreeMap<String, Usage> {
-    let usage = |((before, start), end): ((&Reading, &Reading), &Reading)| Usage {
+/// From snapshots of the same processes: before any host connected, and at both ends of the measured time.
+pub fn between(before: &Snapshots, start: &Snapshots, end: &Snapshots) -> BTreeMap<String, Usage> {
+    let usage = |((before, start), end): ((&Snapshot, &Snapshot), &Snapshot)| Usage {
         cpu_seconds: end.cpu_seconds - start.cpu_seconds,
         bytes_before: before.memory_bytes,
         bytes_at_start: start.memory_bytes,

@@ -2,7 +2,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use lobby_host::BaseUrl;
-use lobby_load::{Peer, Plan, Scenario};
+use lobby_load::{Peer, Scenario, Workload};
 
 use crate::secret::SecretArgs;
 
@@ -110,25 +110,25 @@ fn watched(text: &str) -> Result<(String, u32), &'static str> {
 }
 
 impl LoadArgs {
-    pub fn plan(&self) -> Plan {
-        let mut plan = Plan::new(self.scenario, self.url.clone());
-        plan.duration = self.duration.unwrap_or(plan.duration);
-        plan.settle = self.settle.unwrap_or(plan.settle);
-        plan.projects = self.projects.unwrap_or(plan.projects);
-        plan.hosts = self.hosts.unwrap_or(plan.hosts);
-        plan.rate = self.rate.unwrap_or(plan.rate);
-        plan.in_flight = self.in_flight.unwrap_or(plan.in_flight);
-        plan.backlog = self.backlog.unwrap_or(plan.backlog);
-        plan.retain_events = self.retain_events.unwrap_or(plan.retain_events);
-        plan.listings = self.listings.unwrap_or(plan.listings);
-        plan.event_bytes = self.event_bytes.unwrap_or(plan.event_bytes);
-        plan.ping = self.ping.unwrap_or(plan.ping);
-        plan.prefix = self.prefix.clone().unwrap_or(plan.prefix);
-        plan.seed = self.seed.unwrap_or(plan.seed);
-        plan.presence |= self.presence;
-        plan.deltas = !self.whole_rosters;
-        plan.peer = if self.nchan { Peer::Nchan } else { Peer::Lobby };
-        plan.watch.clone_from(&self.watch);
-        plan
+    pub fn workload(&self) -> Workload {
+        let mut workload = Workload::new(self.scenario, self.url.clone());
+        workload.duration = self.duration.unwrap_or(workload.duration);
+        workload.settle = self.settle.unwrap_or(workload.settle);
+        workload.projects = self.projects.unwrap_or(workload.projects);
+        workload.hosts = self.hosts.unwrap_or(workload.hosts);
+        workload.rate = self.rate.unwrap_or(workload.rate);
+        workload.in_flight = self.in_flight.unwrap_or(workload.in_flight);
+        workload.backlog = self.backlog.unwrap_or(workload.backlog);
+        workload.retain_events = self.retain_events.unwrap_or(workload.retain_events);
+        workload.listings = self.listings.unwrap_or(workload.listings);
+        workload.event_bytes = self.event_bytes.unwrap_or(workload.event_bytes);
+        workload.ping = self.ping.unwrap_or(workload.ping);
+        workload.prefix = self.prefix.clone().unwrap_or(workload.prefix);
+        workload.seed = self.seed.unwrap_or(workload.seed);
+        workload.presence |= self.presence;
+        workload.deltas = !self.whole_rosters;
+        workload.peer = if self.nchan { Peer::Nchan } else { Peer::Lobby };
+        workload.watch.clone_from(&self.watch);
+        workload
     }
 }

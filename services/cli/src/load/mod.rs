@@ -27,15 +27,15 @@ pub enum Command {
 }
 
 pub async fn run(Command::Load(args): Command) -> anyhow::Result<()> {
-    let plan = args.plan();
-    plan.check()?;
-    allow_files(plan.sockets() as u64 + SPARE_FILES)?;
-    let secret = if plan.peer == Peer::Nchan { "none".into() } else { args.secret.for_client()? };
+    let workload = args.workload();
+    workload.check()?;
+    allow_files(workload.sockets() as u64 + SPARE_FILES)?;
+    let secret = if workload.peer == Peer::Nchan { "none".into() } else { args.secret.for_client()? };
     let cannot_write = || format!("cannot write the report to {}", args.report.clone().unwrap_or_default().display());
     args.report.as_deref().map(try_writing).transpose().with_context(cannot_write)?;
 
     let (credential, stop) = (Credential::fixed(secret), CancellationToken::new());
-    let running = lobby_load::run(plan, &credential, &stop, |progress| show(&progress, args.quiet));
+    let running = lobby_load::run(workload, &credential, &stop, |progress| show(&progress, args.quiet));
     let report = tokio::select! {
         biased;
         error = stop_on_signals(&stop) => return error,

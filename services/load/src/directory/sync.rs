@@ -8,8 +8,11 @@ use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use tokio::time::{Instant, sleep};
 
-use super::copies::Excerpt;
-use crate::{event::CHANNELS_PER_HOST, fleet::Fleet, history::Violation};
+use crate::{
+    checks::{directory::Excerpt, violation::Violation},
+    event::CHANNELS_PER_HOST,
+    fleet::Fleet,
+};
 
 #[derive(Deserialize)]
 struct Answer<'a> {
@@ -50,21 +53,21 @@ struct Syncer {
 /// Syncs now and then, after a resync, and at the end until the project's copies agree.
 pub async fn keep_syncing(fleet: Arc<Fleet>, project: usize, host: usize) {
     // Each read holds every host's listings, so a large fleet reads less often.
-    let interval = Duration::from_secs(10).max(Duration::from_millis(100) * fleet.plan.sockets() as u32);
+    let interval = Duration::from_secs(10).max(Duration::from_millis(100) * fleet.workload.sockets() as u32);
     let (mut due, mut turn) = (Instant::now() + interval.mul_f64(fastrand::f64()), project + host);
-    let excerpt = Excerpt::empty(fleet.plan.hosts);
+    let excerpt = Excerpt::empty(fleet.workload.hosts);
     let mut syncer = Syncer { fleet: fleet.clone(), project, host, etag: None, excerpt };
     loop {
         sleep(Duration::from_millis(fastrand::u64(250..1000))).await;
-        let is_needed = fleet.projects[project].lock().copies.as_ref().is_some_and(|copies| {
-            copies.owes_a_read(host) || (fleet.has_stopped() && copies.astray().next().is_some())
+        let is_needed = fleet.projects[project].lock().directory.as_ref().is_some_and(|directory| {
+            directory.owes_a_read(host) || (fleet.has_stopped() && directory.mismatched().next().is_some())
         });
         if is_needed || Instant::now() >= due {
             let _turn = fleet.syncs_at_once.acquire().await;
             turn += 1;
             match syncer.sync(fleet.client(turn)).await {
                 Ok(()) => due = Instant::now() + interval,
-                Err(failure) => fleet.meter.setback(&failure.to_string()),
+                Err(failure) => fleet.recorder.setback(&failure.to_string()),
             }
         }
     }
@@ -75,26 +78,27 @@ impl Syncer {
         let (fleet, host) = (&self.fleet, self.host);
         let (project, key) = (&fleet.projects[self.project], format!("{}:{}", fleet.run, self.project));
         let Ok(name) = HostName::new(&fleet.host_name(self.project, host)) else { return Ok(()) };
-        let Some((revision, versions)) = project.lock().copies.as_mut().map(|copies| copies.publish(host)) else {
+        let Some((revision, versions)) = project.lock().directory.as_mut().map(|directory| directory.publish(host))
+        else {
             return Ok(());
         };
         let listing = |(channel, version): (usize, &u32)| json!({ "id": format!("{name}-{channel}"), "lobby_load": (&key, host * CHANNELS_PER_HOST + channel, version) });
         let channels: Vec<_> = versions.iter().enumerate().map(listing).collect();
         let body = json!({ "login": "load", "lobby_load": (&key, host, revision), "channels": channels });
         client.publish(&name, &body.to_string()).await?;
-        let acknowledged = project.lock().copies.as_mut().map_or_else(Vec::new, |copies| {
-            copies.acknowledge(host, revision);
-            copies.acknowledged()
+        let acknowledged = project.lock().directory.as_mut().map_or_else(Vec::new, |directory| {
+            directory.acknowledge(host, revision);
+            directory.acknowledged()
         });
 
         if let Some(reading) = client.read(self.etag.as_deref()).await? {
-            let read = excerpt(&reading.body, &key, fleet.plan.hosts);
+            let read = excerpt(&reading.body, &key, fleet.workload.hosts);
             self.excerpt = read.map_err(|error| Failure::Unreadable(error.to_string()))?;
             self.etag = reading.etag;
         }
-        fleet.meter.counts().directory_reads += 1;
+        fleet.recorder.counts().directory_reads += 1;
         let mut project = project.lock();
-        let stale = project.copies.as_mut().map(|copies| copies.read(host, &acknowledged, &self.excerpt));
+        let stale = project.directory.as_mut().map(|directory| directory.read(host, &acknowledged, &self.excerpt));
         stale.into_iter().flatten().for_each(|host| project.history.violated(Violation::StaleRead { host }));
         Ok(())
     }

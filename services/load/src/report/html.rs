@@ -10,8 +10,7 @@ h1{margin-bottom:0}h2{font-size:1rem;margin:1.5rem 0 0}\
 table{border-collapse:collapse;width:100%}\
 th,td{text-align:left;vertical-align:top;padding:.25rem 1rem .25rem 0;border-bottom:1px solid rgba(128,128,128,.3)}\
 th{white-space:nowrap}td{overflow-wrap:anywhere}\
-svg{max-width:100%}text{font-size:12px;fill:currentColor}\
-.grid{stroke:gray;stroke-opacity:.3}.line{fill:none;stroke-width:2.5;stroke-linecap:round;stroke-linejoin:round}";
+svg{max-width:100%;height:auto}text{font:12px system-ui,sans-serif;fill:currentColor}";
 
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")

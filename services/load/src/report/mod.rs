@@ -7,44 +7,16 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Serialize;
 
-use crate::{Peer, fleet::Fleet, meter::Counts};
+use crate::{
+    checks::violation::RunViolation,
+    fleet::Fleet,
+    histogram::Latency,
+    recorder::{Counts, Sample},
+    usage::Usage,
+    workload::Peer,
+};
 
 const MOST_VIOLATIONS: usize = 50;
-
-/// Percentiles, in milliseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Latency {
-    pub p50: f64,
-    pub p90: f64,
-    pub p99: f64,
-    pub p999: f64,
-    pub max: f64,
-}
-
-/// One second of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Sample {
-    /// When it ended, counted from the start of sending.
-    pub seconds: f64,
-    pub sockets: usize,
-    /// Deliveries; in `directory`, whole reads.
-    pub per_second: f64,
-    pub latency_ms: Option<Latency>,
-}
-
-/// What watched processes used. Memory is the proportional set size.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Usage {
-    /// From the start of sending until the hosts agreed.
-    pub cpu_seconds: f64,
-    /// Before any host connected.
-    pub bytes_before: u64,
-    pub bytes_at_start: u64,
-    pub bytes_at_end: u64,
-}
 
 #[derive(Default)]
 pub struct Measured {
@@ -91,11 +63,11 @@ pub struct Report {
 }
 
 impl Report {
-    pub(crate) fn new(fleet: &Fleet, measured: Measured, audited: u64, mut violations: Vec<String>) -> Self {
+    pub(crate) fn new(fleet: &Fleet, measured: Measured, audited: u64, mut violations: Vec<RunViolation>) -> Self {
         let Measured { seconds, counts, timeline, processes } = measured;
         // Those would have been the slowest, so the latency without them is too good.
-        violations
-            .extend((counts.unsent > 0).then(|| format!("overrun: {} planned events were not sent", counts.unsent)));
+        violations.extend((counts.unsent > 0).then_some(RunViolation::Overrun(counts.unsent)));
+        let mut violations: Vec<_> = violations.iter().map(RunViolation::to_string).collect();
         // A server that falls behind goes on delivering after the sending has ended.
         let delivering = seconds.max(counts.delivering.as_secs_f64());
         let violation_count = violations.len() as u64 + fleet.total(|history| history.violation_count);
@@ -105,14 +77,14 @@ impl Report {
         }
         let sent = fleet.total(|history| history.sent_count() as u64);
         Self {
-            scenario: fleet.plan.scenario.name(),
-            peer: if fleet.plan.peer == Peer::Nchan { "nchan" } else { "lobby" },
+            scenario: fleet.workload.scenario.name(),
+            peer: if fleet.workload.peer == Peer::Nchan { "nchan" } else { "lobby" },
             ok: violation_count == 0,
             violations,
             violation_count,
             seconds,
-            projects: fleet.plan.projects,
-            sockets: fleet.plan.sockets(),
+            projects: fleet.workload.projects,
+            sockets: fleet.workload.sockets(),
             sent,
             echoed: sent - fleet.total(|history| history.unechoed as u64),
             unsent: counts.unsent,
@@ -129,7 +101,7 @@ impl Report {
             latency_ms: counts.latency.summary(),
             join_ms: counts.joins.summary(),
             unchanged_read_ms: counts.unchanged_reads.summary(),
-            setbacks: fleet.meter.setbacks(),
+            setbacks: fleet.recorder.setbacks(),
             processes,
             timeline,
         }
@@ -174,13 +146,6 @@ impl Report {
     }
 }
 
-impl fmt::Display for Latency {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { p50, p90, p99, p999, max } = self;
-        write!(out, "p50 {p50:.2}, p90 {p90:.2}, p99 {p99:.2}, p99.9 {p999:.2}, max {max:.2} ms")
-    }
-}
-
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} on {}: {}", self.scenario, self.peer, self.verdict())?;
@@ -195,12 +160,12 @@ mod tests {
     use lobby_host::Credential;
 
     use super::*;
-    use crate::{Plan, Scenario};
+    use crate::workload::{Scenario, Workload};
 
     #[test]
     fn a_server_that_falls_behind_gets_neither_the_planned_rate_nor_a_pass_for_what_was_not_sent() {
-        let plan = Plan::new(Scenario::Paced, Vec::new());
-        let fleet = Fleet::new(plan, &Credential::fixed("secret".to_owned())).unwrap();
+        let workload = Workload::new(Scenario::Paced, Vec::new());
+        let fleet = Fleet::new(workload, &Credential::fixed("secret".to_owned())).unwrap();
         let mut measured = Measured { seconds: 1.0, ..Measured::default() };
         let counts = &mut measured.counts;
         (counts.deliveries, counts.delivering, counts.unsent) = (1000, Duration::from_secs(4), 7);

@@ -1,6 +1,11 @@
+//! What makes a run fail.
+
+use std::time::Duration;
+
+use lobby_host::Failure;
 use lobby_protocol::Seq;
 
-use crate::event::EventId;
+use crate::{error::Error, event::EventId};
 
 /// A broken promise, within one project.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,9 +37,9 @@ pub enum Violation {
     #[error("foreign: host {host} got an event that is damaged, or that nobody in its project sent")]
     Foreign { host: usize },
     #[error("roster: host {host} ended with another roster than the people who are there")]
-    Roster { host: usize },
+    WrongPresence { host: usize },
     #[error("directory: host {host} ended with another copy than what was published")]
-    Copy { host: usize },
+    WrongDirectory { host: usize },
     #[error("directory: a read lacks the publication of host {host} that was acknowledged before it began")]
     StaleRead { host: usize },
     #[error("refused: host {host} was told {message}")]
@@ -43,4 +48,25 @@ pub enum Violation {
     Dropped { host: usize, cause: String },
     #[error("unchecked: the log could not be read back ({0})")]
     Unaudited(String),
+}
+
+/// A violation that belongs to no one project.
+#[derive(Debug, thiserror::Error)]
+pub enum RunViolation {
+    #[error("directory: {0}")]
+    ReadFailed(#[from] Failure),
+    #[error("directory: a plain read got 304")]
+    UnaskedNotModified,
+    #[error("directory: a read has {listed} of the {published} listings that were published")]
+    WrongListings { listed: usize, published: usize },
+    #[error("resync: the log did not keep the whole backlog")]
+    BacklogTrimmed,
+    #[error("overrun: {0} planned events were not sent")]
+    Overrun(u64),
+    #[error("stuck: hosts did not {goal} in {timeout:?}; {online} of {all} are connected")]
+    Stuck { goal: &'static str, timeout: Duration, online: usize, all: usize },
+    #[error("unchecked: {0}")]
+    Unmeasured(Error),
+    #[error("unchecked: the thread that times events failed ({0})")]
+    Unscheduled(tokio::task::JoinError),
 }

@@ -4,8 +4,10 @@ use std::{collections::HashSet, fmt, str::FromStr, time::Duration};
 
 use lobby_host::BaseUrl;
 
-use crate::{Error, audit::MOST_EVENTS, event::LEAST_EVENT_BYTES};
+use crate::{error::Error, event::LEAST_EVENT_BYTES};
 
+/// A gateway's default retention.
+pub const MOST_EVENTS: u64 = 2000;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MOST_SOCKETS: usize = 1_000_000;
 const MOST_BYTES_IN_FLIGHT: usize = 1 << 30;
@@ -85,10 +87,10 @@ pub enum Peer {
     Nchan,
 }
 
-/// A scenario with its sizes. [`Plan::new`] gives the scenario's own; change what you need.
+/// A scenario with its sizes. [`Workload::new`] gives the scenario's own; change what you need.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Plan {
+pub struct Workload {
     pub scenario: Scenario,
     pub urls: Vec<BaseUrl>,
     pub peer: Peer,
@@ -123,7 +125,7 @@ pub struct Plan {
     pub watch: Vec<(String, u32)>,
 }
 
-impl Plan {
+impl Workload {
     pub fn new(scenario: Scenario, urls: Vec<BaseUrl>) -> Self {
         let (projects, hosts, rate, in_flight) = match scenario {
             Scenario::Teams => (200, 10, 0, 1),
@@ -162,11 +164,11 @@ impl Plan {
         self.projects.saturating_mul(self.hosts)
     }
 
-    /// Names everything that is wrong with the plan at once.
+    /// Names everything that is wrong with the workload at once.
     pub fn check(&self) -> Result<(), Error> {
         let usual = Self::new(self.scenario, Vec::new());
         let mut problems = Vec::new();
-        // A size that is 0 in the scenario's own plan has no meaning there.
+        // A size that is 0 in the scenario's own workload has no meaning there.
         for (name, size, usual_size, most) in [
             ("projects", self.projects, usual.projects, MOST_SOCKETS),
             ("hosts", self.hosts, usual.hosts, 100_000),
@@ -211,21 +213,21 @@ impl Plan {
 mod tests {
     use super::*;
 
-    fn plan(scenario: Scenario) -> Plan {
-        Plan::new(scenario, vec!["http://127.0.0.1:1".parse().unwrap()])
+    fn workload(scenario: Scenario) -> Workload {
+        Workload::new(scenario, vec!["http://127.0.0.1:1".parse().unwrap()])
     }
 
     #[test]
     fn every_scenario_is_valid_as_it_comes_and_is_found_by_its_name() {
         for &scenario in Scenario::ALL {
-            plan(scenario).check().unwrap();
+            workload(scenario).check().unwrap();
             assert_eq!(scenario.name().parse::<Scenario>().unwrap(), scenario);
         }
     }
 
     #[test]
     fn every_problem_is_named_at_once() {
-        let wrong = Plan { hosts: 0, rate: 5, presence: true, peer: Peer::Nchan, ..plan(Scenario::Teams) };
+        let wrong = Workload { hosts: 0, rate: 5, presence: true, peer: Peer::Nchan, ..workload(Scenario::Teams) };
         assert_eq!(
             wrong.check().unwrap_err().to_string(),
             "hosts must be from 1 to 100000; rate does not apply to teams; Nchan has no presence and no directory"

@@ -1,14 +1,13 @@
-//! The history checker: what one project's hosts sent, had echoed and received. It has no socket and no clock.
+//! The history checker: what one project's hosts sent, had echoed and received.
 
 #[cfg(test)]
 mod tests;
-mod violation;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use lobby_protocol::Seq;
 
-pub use self::violation::Violation;
+use super::violation::Violation;
 use crate::event::EventId;
 
 /// Violations past these are only counted.

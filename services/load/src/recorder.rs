@@ -7,10 +7,23 @@ use std::{
 
 use lobby_protocol::text::one_line;
 use parking_lot::{Mutex, MutexGuard};
+use serde::Serialize;
 
-use crate::{Sample, durations::Durations};
+use crate::histogram::{Histogram, Latency};
 
 const MOST_SETBACK_KINDS: usize = 32;
+
+/// One second of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Sample {
+    /// When it ended, counted from the start of sending.
+    pub seconds: f64,
+    pub sockets: usize,
+    /// Deliveries; in `directory`, whole reads.
+    pub per_second: f64,
+    pub latency_ms: Option<Latency>,
+}
 
 #[derive(Clone, Default)]
 pub struct Counts {
@@ -21,14 +34,14 @@ pub struct Counts {
     pub presence_bytes: u64,
     pub directory_reads: u64,
     pub directory_bytes: u64,
-    pub latency: Durations,
-    pub joins: Durations,
-    pub unchanged_reads: Durations,
+    pub latency: Histogram,
+    pub joins: Histogram,
+    pub unchanged_reads: Histogram,
     /// From when counting began until the last delivery.
     pub delivering: Duration,
     /// When counting began. Events that were due before it have no latency.
     since: u64,
-    recent: Durations,
+    recent: Histogram,
     /// The time and the work done at the last sample.
     sampled: (u64, u64),
 }
@@ -40,7 +53,7 @@ impl Counts {
     }
 }
 
-pub struct Meter {
+pub struct Recorder {
     started: Instant,
     counts: Mutex<Counts>,
     online: Mutex<usize>,
@@ -48,7 +61,7 @@ pub struct Meter {
 }
 
 /// Counts one host as connected and synced while it lives.
-pub struct Online<'a>(&'a Meter);
+pub struct Online<'a>(&'a Recorder);
 
 impl Drop for Online<'_> {
     fn drop(&mut self) {
@@ -56,7 +69,7 @@ impl Drop for Online<'_> {
     }
 }
 
-impl Meter {
+impl Recorder {
     pub fn new() -> Self {
         Self { started: Instant::now(), counts: Mutex::default(), online: Mutex::new(0), setbacks: Mutex::default() }
     }

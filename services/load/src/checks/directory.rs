@@ -1,4 +1,4 @@
-//! What one project's hosts have published, and the copy that each of them holds. No socket and no clock.
+//! What one project's hosts have published, and the copy that each of them holds.
 
 use crate::event::{CHANNELS_PER_HOST, EventId};
 
@@ -27,7 +27,7 @@ struct Publisher {
     owes_a_read: bool,
 }
 
-pub struct Copies {
+pub struct DirectoryCheck {
     versions: Vec<u32>,
     hosts: Vec<Publisher>,
 }
@@ -36,7 +36,7 @@ fn slot(id: EventId) -> usize {
     id.host as usize * CHANNELS_PER_HOST + id.channel()
 }
 
-impl Copies {
+impl DirectoryCheck {
     pub fn new(hosts: usize) -> Self {
         let versions = Excerpt::empty(hosts).versions;
         let copy = versions.clone();
@@ -93,7 +93,7 @@ impl Copies {
     }
 
     /// The hosts whose copy is not what the owners have.
-    pub fn astray(&self) -> impl Iterator<Item = usize> {
+    pub fn mismatched(&self) -> impl Iterator<Item = usize> {
         (0..self.hosts.len()).filter(|host| self.owes_a_read(*host) || self.hosts[*host].copy != self.versions)
     }
 }
@@ -108,26 +108,26 @@ mod tests {
 
     #[test]
     fn a_read_that_lacks_an_acknowledged_publication_is_stale_and_undoes_the_copy() {
-        let (mut copies, id) = (Copies::new(1), EventId { host: 0, number: 0 });
-        let old = listing(copies.publish(0));
-        copies.acknowledge(0, 1);
-        copies.change(id);
-        assert_eq!(copies.astray().count(), 1);
-        copies.patch(0, id);
-        assert_eq!(copies.astray().count(), 0);
-        let new = listing(copies.publish(0));
-        copies.acknowledge(0, 2);
-        assert_eq!((copies.read(0, &copies.acknowledged(), &old), copies.astray().count()), (vec![0], 1));
-        assert_eq!((copies.read(0, &copies.acknowledged(), &new), copies.astray().count()), (vec![], 0));
+        let (mut directory, id) = (DirectoryCheck::new(1), EventId { host: 0, number: 0 });
+        let old = listing(directory.publish(0));
+        directory.acknowledge(0, 1);
+        directory.change(id);
+        assert_eq!(directory.mismatched().count(), 1);
+        directory.patch(0, id);
+        assert_eq!(directory.mismatched().count(), 0);
+        let new = listing(directory.publish(0));
+        directory.acknowledge(0, 2);
+        assert_eq!((directory.read(0, &directory.acknowledged(), &old), directory.mismatched().count()), (vec![0], 1));
+        assert_eq!((directory.read(0, &directory.acknowledged(), &new), directory.mismatched().count()), (vec![], 0));
     }
 
     #[test]
     fn a_publication_that_got_no_answer_may_land_late() {
-        let mut copies = Copies::new(1);
-        let late = listing(copies.publish(0));
-        copies.publish(0);
-        copies.acknowledge(0, 2);
-        assert!(copies.read(0, &copies.acknowledged(), &late).is_empty());
-        assert_eq!(copies.read(0, &copies.acknowledged(), &Excerpt::empty(1)), [0]);
+        let mut directory = DirectoryCheck::new(1);
+        let late = listing(directory.publish(0));
+        directory.publish(0);
+        directory.acknowledge(0, 2);
+        assert!(directory.read(0, &directory.acknowledged(), &late).is_empty());
+        assert_eq!(directory.read(0, &directory.acknowledged(), &Excerpt::empty(1)), [0]);
     }
 }

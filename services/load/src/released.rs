@@ -1,0 +1,4 @@
+//! Names of earlier releases.
+
+#[deprecated(note = "renamed to `Workload`")]
+pub type Plan = crate::workload::Workload;
