@@ -37,7 +37,7 @@ services:
     image: ${HAPROXY_IMAGE:-haproxy:3.2.4-alpine}
     restart: unless-stopped
     command: [haproxy, -f, /etc/lobby/haproxy.cfg]
-    volumes: ["./tests/compose:/etc/lobby:ro"]
+    volumes: ["./charts/compose:/etc/lobby:ro"]
     ports:
       - 127.0.0.1:${LOBBY_PORT:-8787}:8787
       - 127.0.0.1:${LOBBY_ADMIN_PORT:-9787}:9787
@@ -68,7 +68,7 @@ services:
       OTEL_EXPORTER_OTLP_ENDPOINT:
       OTEL_TRACES_SAMPLER:
       OTEL_TRACES_SAMPLER_ARG:
-    volumes: ["./tests/compose:/etc/lobby:ro"]
+    volumes: ["./charts/compose:/etc/lobby:ro"]
     # `lobby import` copies its standard input to a temporary file.
     tmpfs: ["/tmp:uid=65532,gid=65532"]
     # Longer than the drain of 10 s.
@@ -79,21 +79,21 @@ services:
   west-nats-1:
     <<: *nats
     command: [nats-server, --config, /etc/lobby/nats-cluster.conf, --name, west-nats-1]
-    volumes: ["./tests/compose:/etc/lobby:ro", "west-nats-1:/data"]
+    volumes: ["./charts/compose:/etc/lobby:ro", "west-nats-1:/data"]
   west-nats-2:
     <<: *nats
     command: [nats-server, --config, /etc/lobby/nats-cluster.conf, --name, west-nats-2]
-    volumes: ["./tests/compose:/etc/lobby:ro", "west-nats-2:/data"]
+    volumes: ["./charts/compose:/etc/lobby:ro", "west-nats-2:/data"]
   west-nats-3:
     <<: *nats
     command: [nats-server, --config, /etc/lobby/nats-cluster.conf, --name, west-nats-3]
-    volumes: ["./tests/compose:/etc/lobby:ro", "west-nats-3:/data"]
+    volumes: ["./charts/compose:/etc/lobby:ro", "west-nats-3:/data"]
   west-redis: *redis
 
   east-nats:
     <<: *nats
     command: [nats-server, --config, /etc/lobby/nats.conf, --name, east-nats]
-    volumes: ["./tests/compose:/etc/lobby:ro", "east-nats:/data"]
+    volumes: ["./charts/compose:/etc/lobby:ro", "east-nats:/data"]
   east-redis: *redis
 
   prometheus:
@@ -101,7 +101,7 @@ services:
     restart: unless-stopped
     command: [--config.file=/etc/lobby/prometheus.yml, --storage.tsdb.path=/prometheus]
     volumes:
-      - ./tests/compose:/etc/lobby:ro
+      - ./charts/compose:/etc/lobby:ro
       - ./charts/lobby/alerts:/etc/lobby-alerts:ro
       - prometheus:/prometheus
     ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
@@ -120,8 +120,8 @@ services:
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
     volumes:
-      - ./tests/compose/grafana/datasources:/etc/grafana/provisioning/datasources:ro
-      - ./tests/compose/grafana/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./charts/compose/grafana/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./charts/compose/grafana/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./charts/lobby/dashboards:/etc/lobby-dashboards:ro
       - grafana:/var/lib/grafana
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
