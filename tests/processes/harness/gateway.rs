@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Answer, Host, Port, Process, Program, Request, eventually, lobby};
+use super::{Answer, Host, Port, Process, Program, Request, Version, eventually, lobby};
 
 pub const SECRET: &str = "the-secret-of-the-tests";
 
@@ -54,6 +54,12 @@ impl Gateway {
     pub async fn restart(&mut self) {
         self.process.restart();
         self.ready().await;
+    }
+
+    /// [`Gateway::restart`] with another version's binary: an upgrade, or the way back.
+    pub async fn restart_as(&mut self, version: Version) {
+        self.process.program = self.process.program.clone().version(version);
+        self.restart().await;
     }
 
     pub fn url(&self) -> String {

@@ -13,6 +13,7 @@ mod shard;
 mod stack;
 mod tests;
 mod traffic;
+mod version;
 mod wait;
 
 pub use self::{
@@ -28,5 +29,6 @@ pub use self::{
     shard::{Shard, ShardFile},
     stack::{Stack, Store},
     traffic::Traffic,
+    version::Version,
     wait::{PATIENCE, eventually, eventually_eq, eventually_within, within},
 };

@@ -13,7 +13,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::eventually;
+use super::{Version, eventually};
 
 const LINES_SHOWN: usize = 40;
 
@@ -26,7 +26,7 @@ static REAPER: LazyLock<Child> = LazyLock::new(|| {
 
 /// The `lobby` binary, with none of the developer's own settings.
 pub fn lobby(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Program {
-    Program::new(env!("CARGO_BIN_EXE_lobby")).args(arguments)
+    Program::new(Version::Current.binary()).args(arguments)
 }
 
 /// A command line, which can be started more than once.
@@ -68,6 +68,11 @@ impl Program {
         let mut candidates = [chosen].into_iter().chain(env::split_paths(&on_path)).map(|folder| folder.join(name));
         let found = candidates.find(|path| path.is_file());
         Self::new(found.unwrap_or_else(|| panic!("{name} is missing; run \"tests/run --servers\" once to get it")))
+    }
+
+    /// The same `lobby` command, run by another version's binary.
+    pub fn version(self, version: Version) -> Self {
+        Self { path: version.binary(), ..self }
     }
 
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
@@ -206,8 +211,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            let name = self.program.path.file_name().unwrap_or_default();
-            eprintln!("---- {} {:?}", name.display(), self.program.arguments);
+            eprintln!("---- {} {:?}", self.program.path.display(), self.program.arguments);
             for log in [self.stdout(), self.stderr()] {
                 let lines: Vec<_> = log.lines().collect();
                 lines[lines.len().saturating_sub(LINES_SHOWN)..].iter().for_each(|line| eprintln!("{line:.300}"));
