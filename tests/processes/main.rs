@@ -12,3 +12,4 @@ mod hosts;
 mod load;
 mod shards;
 mod telemetry;
+mod upgrades;

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const KEY: &str = "the-token-key-of-the-tests-0123456789";
-const ADMIN: &str = "the-administrators-secret";
+pub const KEY: &str = "the-token-key-of-the-tests-0123456789";
+pub const ADMIN: &str = "the-administrators-secret";
 const WEB: &str = "github:acme/web";
 
-fn with_tokens(program: Program) -> Program {
+pub fn with_tokens(program: Program) -> Program {
     program.env("LOBBY_TOKEN_KEY", KEY).env("LOBBY_ADMIN_SECRET", ADMIN)
 }
 
@@ -42,7 +42,7 @@ fn now() -> u64 {
 }
 
 /// Ann's token with some claims changed, as an operator's own service would make it from the documented claims.
-fn issued_elsewhere(key: &str, algorithm: &str, changes: Value) -> String {
+pub fn issued_elsewhere(key: &str, algorithm: &str, changes: Value) -> String {
     let mut claims =
         json!({ "jti": "own-1", "sub": "ann", "host": "mac", "projects": [WEB], "iat": now(), "exp": now() + 3600 });
     claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());

@@ -1,0 +1,5 @@
+//! From the release to today: what it stored opens whole, and its binary serves beside today's.
+
+mod samples;
+mod side_by_side;
+mod streams;
