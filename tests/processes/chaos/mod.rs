@@ -1,6 +1,7 @@
 //! `lobby load mix` and its history checker, under seeded faults and resharding.
 //!
 //! `CHAOS_SEED` and `CHAOS_SECONDS` choose the run. A seed fixes the faults, but not how they fall among the events.
+//! The sleeps here are that schedule: how long a fault lasts, and when a command starts or is killed.
 
 mod deployment;
 mod schedule;
@@ -47,6 +48,7 @@ async fn reshard(file: &ShardFile, arguments: [&str; 2], random: &mut fastrand::
     eventually_within(PATIENCE * 4, &arguments.join(" "), async || match attempt.exited() {
         Some(status) if !status.success() => {
             println!("          it gave up: {}", attempt.stderr().lines().last().unwrap_or_default());
+            // The pause between attempts, which keeps them from taking the cores while the fault lasts.
             sleep(Duration::from_millis(500)).await;
             attempt = command.spawn();
             false

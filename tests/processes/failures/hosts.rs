@@ -66,7 +66,7 @@ async fn a_stalled_reader_is_closed_and_delays_nobody_while_a_slow_one_finishes(
     slow.send(json!({ "op": "hello", "host": "slow", "since": 0 })).await;
     for start in (0..2000).step_by(20) {
         assert_eq!(seqs(&slow.events(20).await), Vec::from_iter(start + 1..=start + 20));
-        // In all, more than twice the stall timeout.
+        // The pauses are what makes this reader slow. In all they last more than twice the stall timeout.
         tokio::time::sleep(Duration::from_millis(45)).await;
     }
     assert_eq!(slow.next("synced").await["resync"], false);

@@ -141,6 +141,7 @@ async fn a_log_that_is_restored_to_an_earlier_seq_makes_its_hosts_resync_althoug
     let writing = async {
         for number in 0..100 {
             cy.insist(&format!("new-{number}")).await;
+            // The pace is the input: the log never rests, and takes long to grow back to the old seq.
             sleep(Duration::from_millis(500)).await;
         }
     };

@@ -29,6 +29,7 @@ async fn a_black_hole_delays_and_a_cut_closes() {
     let (mut link, mut answer) = (TcpStream::connect(proxy.port.address()).await.unwrap(), [0; 4]);
     proxy.black_hole();
     link.write_all(b"INCR n\r\n").await.unwrap();
+    // The timeout is how long the fault lasts.
     assert!(timeout(Duration::from_millis(200), link.read_exact(&mut answer)).await.is_err());
     assert_eq!(redis.cli(&["exists", "n"]).await, "0");
     proxy.heal();
