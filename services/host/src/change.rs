@@ -41,11 +41,11 @@ impl Snapshot {
         if !Arc::ptr_eq(&self.directory.channels, &older.directory.channels) {
             changes.extend(self.channel_changes(older));
         }
-        let lost = older.lobbies().filter(|project| !self.rosters.contains_key(project));
+        let lost = older.lobbies().filter(|project| !self.people.contains_key(project));
         changes.extend(lost.cloned().map(Change::Disconnected));
-        for (project, roster) in &self.rosters {
-            match older.rosters.get(project) {
-                Some(former) if former == roster => continue,
+        for (project, people) in &self.people {
+            match older.people.get(project) {
+                Some(former) if former == people => continue,
                 Some(_) => {}
                 None => changes.push(Change::Connected(project.clone())),
             }

@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use lobby_protocol::{ProjectId, json::Object};
 
-use crate::{Failure, Listing, Record, link::Roster, listing::Listings};
+use crate::{Failure, Listing, Record, connection::People, listing::Listings};
 
 /// Every host and its listings. Clones are cheap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,7 +60,7 @@ impl Directory {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     pub(crate) directory: Directory,
-    pub(crate) rosters: BTreeMap<ProjectId, Roster>,
+    pub(crate) people: BTreeMap<ProjectId, People>,
     /// The last publication of this process or the one before, which tells its own changes from others'.
     pub(crate) published: Listings,
 }
@@ -78,11 +78,11 @@ impl Snapshot {
 
     /// The projects whose lobbies are live.
     pub fn lobbies(&self) -> impl ExactSizeIterator<Item = &ProjectId> {
-        self.rosters.keys()
+        self.people.keys()
     }
 
     /// Who is in a live lobby: `login`, `host`, `channels` and `away`, one entry for each process.
     pub fn people(&self, project: &ProjectId) -> impl Iterator<Item = &Record> {
-        self.rosters.get(project).into_iter().flat_map(|roster| roster.values())
+        self.people.get(project).into_iter().flat_map(|people| people.values())
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::{sleep_until, timeout_at};
 use crate::{
     Client, Ending, Record, Socket,
     client::{next_text, send_text},
-    link::{Due, Heard, Link},
+    connection::{Connection, Due, Received},
 };
 
 /// Follows one lobby's log and people, and resumes after every fault. It publishes nothing and is not present.
@@ -17,7 +17,7 @@ pub struct Watcher {
     project: ProjectId,
     host: String,
     process: String,
-    link: Link,
+    connection: Connection,
     socket: Option<Socket>,
     rng: Rng,
 }
@@ -40,8 +40,8 @@ pub enum Sighting {
 impl Watcher {
     /// Says hello as `host`. Starts after the event `since`, or else with the next one.
     pub fn new(client: Client, project: ProjectId, host: impl Into<String>, since: Option<Seq>) -> Self {
-        let (process, link) = (format!("{:016x}", fastrand::u64(..)), Link::new(Instant::now(), since));
-        Self { client, project, host: host.into(), process, link, socket: None, rng: Rng::new() }
+        let (process, connection) = (format!("{:016x}", fastrand::u64(..)), Connection::new(Instant::now(), since));
+        Self { client, project, host: host.into(), process, connection, socket: None, rng: Rng::new() }
     }
 
     /// It is safe to cancel: a socket that was being opened is opened again.
@@ -52,7 +52,7 @@ impl Watcher {
                 Ok(None) => {}
                 Err(ending) => {
                     self.socket = None;
-                    self.link.ended(Instant::now(), &ending, &mut self.rng);
+                    self.connection.ended(Instant::now(), &ending, &mut self.rng);
                     if ending.wants_fresh_credential() {
                         self.client.renew_credential();
                     }
@@ -63,26 +63,26 @@ impl Watcher {
     }
 
     async fn step(&mut self) -> Result<Option<Sighting>, Ending> {
-        let deadline = self.link.deadline().unwrap_or_else(Instant::now).into();
+        let deadline = self.connection.deadline().unwrap_or_else(Instant::now).into();
         let Some(socket) = &mut self.socket else {
             sleep_until(deadline).await;
             let mut socket = self.client.open(&self.project).await?;
-            send_text(&mut socket, self.link.opened(Instant::now(), &self.host, &self.process)).await?;
+            send_text(&mut socket, self.connection.opened(Instant::now(), &self.host, &self.process)).await?;
             self.socket = Some(socket);
             return Ok(None);
         };
         let sighting = match timeout_at(deadline, next_text(socket)).await {
-            Ok(text) => match self.link.hear(Instant::now(), &text?) {
-                Some(Heard::Event { seq, epoch, event, .. }) => {
+            Ok(text) => match self.connection.receive(Instant::now(), &text?) {
+                Some(Received::Event { seq, epoch, event, .. }) => {
                     event.get().parse().ok().map(|event| Sighting::Event { seq, epoch, event })
                 }
-                Some(Heard::Synced { seq, epoch, resync }) => Some(Sighting::Synced { seq, epoch, resync }),
-                Some(Heard::People) => Some(Sighting::People(self.link.roster().values().cloned().collect())),
+                Some(Received::Synced { seq, epoch, resync }) => Some(Sighting::Synced { seq, epoch, resync }),
+                Some(Received::People) => Some(Sighting::People(self.connection.people().values().cloned().collect())),
                 _ => None,
             },
             Err(_) => None,
         };
-        match self.link.take_due(Instant::now()) {
+        match self.connection.take_due(Instant::now()) {
             Some(Due::Dead) => return Err(Ending::Silent),
             // Not waited for, so that a sighting cannot be lost to a cancellation. A dead socket shows by its silence.
             Some(Due::Ping) => drop(futures_util::FutureExt::now_or_never(send_text(socket, PING.into()))),

@@ -7,13 +7,13 @@ use lobby_protocol::json::{Object, quote};
 
 use super::{
     print,
-    target::{Target, Visit},
+    target::{LobbyArgs, Target},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    visit: Visit,
+    lobby: LobbyArgs,
 
     /// What happened: created, renamed, summarized, archived, resumed, moved, deleted, ran, or a word of your own
     #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -37,7 +37,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let event = event(&args)?;
-    let (project, name) = args.visit.resolve(&args.target);
+    let (project, name) = args.lobby.resolve(&args.target);
     let seq = args.target.client()?.emit(&project, &name, &event).await?;
     match seq {
         _ if args.target.json => print::json([serde_json::json!({ "seq": seq, "repeat": seq.is_none() }).to_string()]),

@@ -20,7 +20,7 @@ use super::{
 };
 
 /// Three requests of 10 s each make the first sync.
-const ONCE_PATIENCE: Duration = Duration::from_secs(35);
+const ONCE_TIMEOUT: Duration = Duration::from_secs(35);
 /// A file that is still being written may never settle.
 const LAST_LOOK: Duration = Duration::from_secs(2);
 
@@ -152,7 +152,7 @@ async fn publish_once(args: &Args, host: Host, mut updates: Updates, listings: V
     let count = listings.len();
     host.set_listings(own(args, listings, print::note));
     let waited = tokio::select! {
-        settled = timeout(ONCE_PATIENCE, host.settled()) => {
+        settled = timeout(ONCE_TIMEOUT, host.settled()) => {
             settled.ok().context("the lobbies did not confirm every event; teammates will see those changes at their next read")
         }
         Err(problem) = first_problem(&mut updates) => Err(problem.into()),

@@ -62,7 +62,7 @@ impl Target {
 
 /// The lobby that a command enters, and as which host.
 #[derive(clap::Args, Debug)]
-pub struct Visit {
+pub struct LobbyArgs {
     /// The project, such as github:acme/app
     project: ProjectId,
 
@@ -71,7 +71,7 @@ pub struct Visit {
     name: Option<String>,
 }
 
-impl Visit {
+impl LobbyArgs {
     pub fn resolve(&self, target: &Target) -> (ProjectId, String) {
         advice::on_project(&self.project).into_iter().for_each(print::note);
         let of_token = || Some(Claims::unverified(target.first_secret().ok()?)?.host);

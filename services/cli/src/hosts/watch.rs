@@ -4,13 +4,13 @@ use lobby_protocol::{Epoch, Seq, down};
 
 use super::{
     print::{self, cell},
-    target::{Target, Visit},
+    target::{LobbyArgs, Target},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    visit: Visit,
+    lobby: LobbyArgs,
 
     /// First print the events after this seq; 0 is the start of the log
     #[arg(long, value_name = "SEQ")]
@@ -32,7 +32,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn watch(args: Args) -> anyhow::Result<()> {
-    let (project, name) = args.visit.resolve(&args.target);
+    let (project, name) = args.lobby.resolve(&args.target);
     let mut watcher = Watcher::new(args.target.client()?, project.clone(), name, args.since);
     let (json, mut cursor, mut has_synced) = (args.target.json, args.since, false);
     let (mut people_shown, mut ending_shown) = (None, None);
@@ -61,7 +61,8 @@ async fn watch(args: Args) -> anyhow::Result<()> {
                 has_synced = true;
             }
             Sighting::People(people) => {
-                let line = if json { down::presence(people.iter().map(Record::json)) } else { roll_call(&people) };
+                let line =
+                    if json { down::presence(people.iter().map(Record::json)) } else { describe_people(&people) };
                 if people_shown.replace(line.clone()).as_ref() != Some(&line) {
                     if json { print::json([line]) } else { print::text([line]) }?;
                 }
@@ -92,7 +93,7 @@ fn describe(seq: Seq, event: &Record) -> String {
     format!("{seq:<5} {}  {kind:<10} {channel} on {host}  {}", print::time(event, "at"), name.unwrap_or_default())
 }
 
-fn roll_call(people: &[Record]) -> String {
+fn describe_people(people: &[Record]) -> String {
     let mut names: Vec<_> = people.iter().map(print::person).collect();
     names.sort();
     names.dedup();

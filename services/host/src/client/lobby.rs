@@ -10,7 +10,7 @@ use super::{Client, Socket, failure::root_cause};
 use crate::{Ending, Record, record::same_value};
 
 /// Longer than a gateway waits for its log.
-const ECHO_PATIENCE: Duration = Duration::from_secs(20);
+const ECHO_TIMEOUT: Duration = Duration::from_secs(20);
 /// What RFC 6455 has a peer report for a close frame without a code.
 const NO_STATUS: u16 = 1005;
 
@@ -62,7 +62,7 @@ async fn exchange<T>(socket: &mut Socket, text: String, answer: impl Fn(Down<'_>
             }
         }
     };
-    tokio::time::timeout(ECHO_PATIENCE, exchanged).await.unwrap_or(Err(Ending::Silent))
+    tokio::time::timeout(ECHO_TIMEOUT, exchanged).await.unwrap_or(Err(Ending::Silent))
 }
 
 pub(crate) async fn send_text(socket: &mut Socket, text: String) -> Result<(), Ending> {

@@ -23,7 +23,7 @@ pub(crate) use self::lobby::{next_text, send_text};
 pub use self::{credential::Credential, failure::Failure, lobby::EmitError};
 use crate::BaseUrl;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Counted after unpacking.
 const MOST_DIRECTORY_BYTES: usize = 1 << 30;
 const MOST_REFUSAL_BYTES: usize = 64 << 10;
@@ -142,7 +142,7 @@ impl Client {
             }
         };
         let late = |_| Failure::Unreachable { url: self.url.to_string(), cause: "no answer in 10 s".into() };
-        tokio::time::timeout(PATIENCE, attempts).await.map_err(late)?
+        tokio::time::timeout(REQUEST_TIMEOUT, attempts).await.map_err(late)?
     }
 
     async fn send(&self, request: RequestBuilder, header: HeaderValue) -> Result<Response, Failure> {

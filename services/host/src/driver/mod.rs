@@ -25,7 +25,7 @@ use crate::{
 };
 
 const PROBLEMS_KEPT: usize = 1024;
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A running host. Dropping it ends it; its listings stay in the directory.
 #[derive(Debug)]
@@ -40,7 +40,7 @@ pub struct Host {
 struct Shared {
     state: Mutex<State>,
     /// Wakes the driver.
-    stirred: Notify,
+    wake: Notify,
     settled: Notify,
 }
 
@@ -55,7 +55,7 @@ struct State {
 impl Shared {
     fn tell(&self, news: impl FnOnce(&mut Machine, Now)) {
         news(&mut self.state.lock().machine, now());
-        self.stirred.notify_one();
+        self.wake.notify_one();
     }
 }
 
@@ -73,7 +73,7 @@ impl Host {
         let name = config.name.clone();
         let machine = Machine::new(now(), config, saved.unwrap_or_default(), fastrand::u64(..));
         let state = Mutex::new(State { machine, next_client: None, is_stopping: false });
-        let shared = Arc::new(Shared { state, stirred: Notify::new(), settled: Notify::new() });
+        let shared = Arc::new(Shared { state, wake: Notify::new(), settled: Notify::new() });
         let (announce, snapshots) = watch::channel(Snapshot::default());
         let (report, problems) = broadcast::channel(PROBLEMS_KEPT);
         let updates = Updates { seen: Snapshot::default(), snapshots: snapshots.clone(), problems };
@@ -108,7 +108,7 @@ impl Host {
     /// Moves to the directory that `client` talks to, and forgets the copy of the former one.
     pub fn change_directory(&self, client: Client) {
         self.shared.state.lock().next_client = Some(client);
-        self.shared.stirred.notify_one();
+        self.shared.wake.notify_one();
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -136,7 +136,7 @@ impl Host {
 
     /// Gives undelivered events up to 2 s, saves the rest, and leaves every lobby.
     pub async fn stop(mut self) {
-        let _ = tokio::time::timeout(LAST_CHANCE, self.settled()).await;
+        let _ = tokio::time::timeout(STOP_TIMEOUT, self.settled()).await;
         self.shared.state.lock().is_stopping = true;
         self.shared.tell(|machine, _| machine.save());
         let _ = (&mut self.driver).await;

@@ -19,7 +19,7 @@ use crate::{
 
 /// A host in thousands of lobbies must not meet the gateway with as many handshakes at once.
 const MOST_HANDSHAKES: usize = 32;
-const GOODBYE: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
@@ -66,7 +66,7 @@ impl Driver {
                 let next_client = state.next_client.take();
                 if next_client.is_some() {
                     state.machine.change_directory(now());
-                    self.shared.stirred.notify_one();
+                    self.shared.wake.notify_one();
                 } else if state.is_settled() {
                     self.shared.settled.notify_waiters();
                 }
@@ -80,13 +80,13 @@ impl Driver {
             }
             self.client = next_client.unwrap_or(self.client);
             tokio::select! {
-                () = self.shared.stirred.notified() => {}
+                () = self.shared.wake.notified() => {}
                 Some(()) = async { sleep_until(deadline?.into()).await; Some(()) } => {}
                 Some(_) = self.tasks.join_next() => {}
             }
         }
         self.sockets.clear();
-        let _ = timeout(GOODBYE, async { while self.tasks.join_next().await.is_some() {} }).await;
+        let _ = timeout(CLOSE_TIMEOUT, async { while self.tasks.join_next().await.is_some() {} }).await;
     }
 
     async fn carry_out(&mut self, output: Output) {
@@ -148,7 +148,7 @@ impl Driver {
                 }
                 _ = closed => {}
             }
-            let _ = timeout(GOODBYE, socket.close(None)).await;
+            let _ = timeout(CLOSE_TIMEOUT, socket.close(None)).await;
         });
     }
 }

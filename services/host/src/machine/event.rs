@@ -5,7 +5,7 @@ use std::{
 
 use lobby_protocol::{ProjectId, up};
 
-use super::copy::{Patch, Stamp};
+use super::replica::{EventId, Patch};
 use crate::{Kind, Listing};
 
 /// Events by channel.
@@ -32,8 +32,8 @@ impl Event {
     }
 
     pub fn patch(&self, host: &str) -> Patch {
-        let stamp = Stamp { host: host.into(), channel: self.channel.clone(), at: Some(self.at as f64) };
-        Patch { stamp, listing: self.listing.clone(), takes_over: true, lobby: None }
+        let id = EventId { host: host.into(), channel: self.channel.clone(), at: Some(self.at as f64) };
+        Patch { id, listing: self.listing.clone(), takes_over: true, lobby: None }
     }
 
     /// Takes the place of its channel's older event, in every lobby that still waits for that one.

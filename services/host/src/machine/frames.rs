@@ -7,11 +7,11 @@ use serde_json::value::RawValue;
 
 use super::{
     Machine, Now, SocketId,
-    copy::{Patch, Stamp},
+    replica::{EventId, Patch},
     sync::REREAD_SOON,
     timers::Timer,
 };
-use crate::{Problem, link::Heard};
+use crate::{Problem, connection::Received};
 
 /// Echoes come in bursts, and one that is not saved only causes a repeat.
 const SAVE_ECHOES_WITHIN: Duration = Duration::from_secs(1);
@@ -20,27 +20,27 @@ impl Machine {
     pub fn handle_frame(&mut self, now: Now, socket: SocketId, text: &str) {
         let Some(project) = self.sockets.get(&socket).cloned() else { return };
         let Some(lobby) = self.lobbies.get_mut(&project) else { return };
-        let Some(heard) = lobby.link.hear(now.instant, text) else { return };
-        match heard {
-            Heard::Event { event, after_gap, .. } => {
+        let Some(received) = lobby.connection.receive(now.instant, text) else { return };
+        match received {
+            Received::Event { event, after_gap, .. } => {
                 if after_gap {
                     self.read_within(now, REREAD_SOON);
                 }
                 if let Some(patch) = self.acknowledge(now, &project, event) {
-                    let confidence = self.copy.apply(now.instant, patch);
+                    let confidence = self.replica.apply(now.instant, patch);
                     self.verify(now, confidence);
                 }
             }
-            Heard::Repeat(event) => drop(self.acknowledge(now, &project, event)),
-            Heard::Synced { resync, .. } => {
+            Received::Repeat(event) => drop(self.acknowledge(now, &project, event)),
+            Received::Synced { resync, .. } => {
                 self.send_queue(&project);
                 // A lobby that answers shows that a failed sync need not wait for the tick.
                 if resync || self.syncing.has_failed() {
                     self.read_within(now, REREAD_SOON);
                 }
             }
-            Heard::People => {}
-            Heard::Refusal { code, message, channel, at } => {
+            Received::People => {}
+            Received::Refusal { code, message, channel, at } => {
                 if ErrorCode::parse(&code).is_some_and(ErrorCode::is_transient) {
                     // The whole queue meets the same answer, at every ping.
                     if mem::replace(&mut lobby.resend_with_ping, true) {
@@ -73,11 +73,11 @@ impl Machine {
     /// Takes the event off the queue if it is an echo, and returns its patch. Another process may share our name.
     fn acknowledge(&mut self, now: Now, project: &ProjectId, event: &RawValue) -> Option<Patch> {
         let event = Object::parse_at_any_depth(event.get()).ok()?;
-        let stamp = Stamp::of(&event)?;
-        if *stamp.host == *self.config.name.as_str() {
-            self.settle(now, project, &stamp.channel, stamp.at);
+        let id = EventId::of(&event)?;
+        if *id.host == *self.config.name.as_str() {
+            self.settle(now, project, &id.channel, id.at);
         }
-        Patch::of(stamp, &event, project)
+        Patch::of(id, &event, project)
     }
 
     fn settle(&mut self, now: Now, project: &ProjectId, channel: &str, at: Option<f64>) {

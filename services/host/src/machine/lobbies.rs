@@ -7,14 +7,14 @@ use lobby_protocol::{PING, ProjectId, close::Close};
 use super::{Machine, Now, Output, SocketId, event::Event, timers::Timer};
 use crate::{
     Ending, Listing, Problem,
-    link::{Due, Link},
+    connection::{Connection, Due},
 };
 
 #[derive(Debug)]
 pub(super) struct Lobby {
-    pub link: Link,
+    pub connection: Connection,
     socket: Option<SocketId>,
-    standing: Standing,
+    membership: Membership,
     /// The presence that this socket was last given, as JSON.
     pub presence_sent: Option<String>,
     /// The store was full, so the queue goes out again with the next ping.
@@ -22,10 +22,10 @@ pub(super) struct Lobby {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
+enum Membership {
     Wanted,
     /// No longer wanted, but the next publication may have a last event for it.
-    Parting,
+    Leaving,
     /// Open only until its queue is empty.
     Draining,
 }
@@ -40,7 +40,7 @@ impl Machine {
     pub fn handle_opened(&mut self, now: Now, socket: SocketId) {
         let Some(project) = self.sockets.get(&socket).cloned() else { return };
         let Some(lobby) = self.lobbies.get_mut(&project) else { return };
-        let text = lobby.link.opened(now.instant, self.config.name.as_str(), &self.process);
+        let text = lobby.connection.opened(now.instant, self.config.name.as_str(), &self.process);
         self.outputs.push_back(Output::Send { socket, text });
         self.send_presence(&project);
         self.watch_deadline(&project);
@@ -51,7 +51,7 @@ impl Machine {
         let Some(project) = self.sockets.remove(&socket) else { return };
         let Some(lobby) = self.lobbies.get_mut(&project) else { return };
         (lobby.socket, lobby.presence_sent) = (None, None);
-        let is_news = lobby.link.ended(now.instant, &ending, &mut self.rng);
+        let is_news = lobby.connection.ended(now.instant, &ending, &mut self.rng);
         self.outputs.push_back(Output::Close { socket });
         self.watch_deadline(&project);
         self.note_change(now);
@@ -68,39 +68,39 @@ impl Machine {
 
     /// Whether lobbies bring every change that the host cares about. Without any, only the poll brings news.
     pub(super) fn is_covered(&self) -> bool {
-        let mut wanted = self.lobbies.values().filter(|lobby| lobby.standing == Standing::Wanted).peekable();
-        wanted.peek().is_some() && wanted.all(|lobby| lobby.link.is_live())
+        let mut wanted = self.lobbies.values().filter(|lobby| lobby.membership == Membership::Wanted).peekable();
+        wanted.peek().is_some() && wanted.all(|lobby| lobby.connection.is_live())
     }
 
     pub(super) fn choose_lobbies(&mut self, now: Now) {
         let mut wanted: BTreeSet<_> = self.opened.iter().collect();
         if !self.config.only_opened {
             let own = self.listings.iter().flat_map(|listings| listings.values());
-            wanted.extend(own.chain(self.copy.directory.channels()).filter_map(Listing::project));
+            wanted.extend(own.chain(self.replica.directory.channels()).filter_map(Listing::project));
         }
         for (project, lobby) in &mut self.lobbies {
             if wanted.remove(project) {
-                lobby.standing = Standing::Wanted;
-            } else if lobby.standing == Standing::Wanted {
-                lobby.standing = Standing::Parting;
+                lobby.membership = Membership::Wanted;
+            } else if lobby.membership == Membership::Wanted {
+                lobby.membership = Membership::Leaving;
             }
         }
         for project in wanted.into_iter().cloned().collect::<Vec<_>>() {
-            self.join(now, &project, Standing::Wanted);
+            self.join(now, &project, Membership::Wanted);
         }
     }
 
     pub(super) fn release_unwanted_lobbies(&mut self, now: Now) {
         let mut released = Vec::new();
-        for (project, lobby) in self.lobbies.iter_mut().filter(|(_, lobby)| lobby.standing != Standing::Wanted) {
-            lobby.standing = Standing::Draining;
+        for (project, lobby) in self.lobbies.iter_mut().filter(|(_, lobby)| lobby.membership != Membership::Wanted) {
+            lobby.membership = Membership::Draining;
             released.push(project.clone());
         }
         released.iter().for_each(|project| self.close_if_drained(now, project));
     }
 
     pub(super) fn close_if_drained(&mut self, now: Now, project: &ProjectId) {
-        let is_draining = self.lobbies.get(project).is_some_and(|lobby| lobby.standing == Standing::Draining);
+        let is_draining = self.lobbies.get(project).is_some_and(|lobby| lobby.membership == Membership::Draining);
         if is_draining && !self.outbox.waits_for(project) {
             self.close(project);
             self.note_change(now);
@@ -115,9 +115,9 @@ impl Machine {
     pub(super) fn send_event(&mut self, now: Now, event: &Event) {
         for project in &event.lobbies {
             match self.lobbies.get(project) {
-                Some(lobby) if lobby.link.is_live() => self.send(project, event.frame(project)),
+                Some(lobby) if lobby.connection.is_live() => self.send(project, event.frame(project)),
                 Some(_) => {}
-                None => self.join(now, project, Standing::Draining),
+                None => self.join(now, project, Membership::Draining),
             }
         }
     }
@@ -132,9 +132,9 @@ impl Machine {
         self.outputs.extend(socket.map(|socket| Output::Send { socket, text }));
     }
 
-    pub(super) fn tend_lobby(&mut self, now: Now, project: &ProjectId) {
+    pub(super) fn handle_lobby_timer(&mut self, now: Now, project: &ProjectId) {
         let Some(lobby) = self.lobbies.get_mut(project) else { return };
-        match (lobby.link.take_due(now.instant), lobby.socket) {
+        match (lobby.connection.take_due(now.instant), lobby.socket) {
             (Some(Due::Open), _) => {
                 let socket = self.next_socket;
                 self.next_socket.0 += 1;
@@ -143,7 +143,7 @@ impl Machine {
                 self.outputs.push_back(Output::Open { socket, project: project.clone() });
             }
             (Some(Due::Ping), _) => {
-                if mem::take(&mut lobby.resend_with_ping) && lobby.link.is_live() {
+                if mem::take(&mut lobby.resend_with_ping) && lobby.connection.is_live() {
                     self.send_queue(project);
                 }
                 self.send(project, PING.into());
@@ -154,11 +154,11 @@ impl Machine {
         self.watch_deadline(project);
     }
 
-    fn join(&mut self, now: Now, project: &ProjectId, standing: Standing) {
-        let link = Link::new(now.instant, None);
-        let lobby = Lobby { link, socket: None, standing, presence_sent: None, resend_with_ping: false };
+    fn join(&mut self, now: Now, project: &ProjectId, membership: Membership) {
+        let connection = Connection::new(now.instant, None);
+        let lobby = Lobby { connection, socket: None, membership, presence_sent: None, resend_with_ping: false };
         self.lobbies.insert(project.clone(), lobby);
-        self.tend_lobby(now, project);
+        self.handle_lobby_timer(now, project);
     }
 
     fn close(&mut self, project: &ProjectId) {
@@ -170,7 +170,7 @@ impl Machine {
     }
 
     fn watch_deadline(&mut self, project: &ProjectId) {
-        if let Some(deadline) = self.lobbies.get(project).and_then(|lobby| lobby.link.deadline()) {
+        if let Some(deadline) = self.lobbies.get(project).and_then(|lobby| lobby.connection.deadline()) {
             self.timers.set(Timer::Lobby(project.clone()), deadline);
         }
     }

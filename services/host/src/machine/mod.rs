@@ -3,12 +3,12 @@
 //! Tell a [`Machine`] what happened through `set_*` and `handle_*`. Then carry out each [`Machine::poll_output`] in
 //! order, and call [`Machine::handle_timeout`] at [`Machine::poll_timeout`].
 
-mod copy;
 mod event;
 mod frames;
 mod lobbies;
 mod outbox;
 mod presence;
+mod replica;
 mod saved;
 mod sync;
 #[cfg(test)]
@@ -26,9 +26,9 @@ use lobby_protocol::ProjectId;
 pub(crate) use self::outbox::MOST_QUEUED;
 pub use self::saved::{BadState, Saved};
 use self::{
-    copy::Copy,
     lobbies::Lobby,
     outbox::Outbox,
+    replica::Replica,
     sync::Syncing,
     timers::{Timer, Timers},
 };
@@ -101,7 +101,7 @@ pub struct Machine {
     presence: BTreeMap<ProjectId, Presence>,
 
     syncing: Syncing,
-    copy: Copy,
+    replica: Replica,
     outbox: Outbox,
     lobbies: BTreeMap<ProjectId, Lobby>,
     sockets: BTreeMap<SocketId, ProjectId>,
@@ -130,7 +130,7 @@ impl Machine {
             opened: BTreeSet::new(),
             presence: BTreeMap::new(),
             syncing: Syncing::default(),
-            copy: Copy::default(),
+            replica: Replica::default(),
             outbox: Outbox::restore(saved.clone()),
             lobbies: BTreeMap::new(),
             sockets: BTreeMap::new(),
@@ -152,7 +152,7 @@ impl Machine {
     pub fn handle_timeout(&mut self, now: Now) {
         while let Some(timer) = self.timers.take_due(now.instant) {
             match timer {
-                Timer::Lobby(project) => self.tend_lobby(now, &project),
+                Timer::Lobby(project) => self.handle_lobby_timer(now, &project),
                 Timer::Away(project) => self.send_presence(&project),
                 Timer::Tick => self.tick(now),
                 Timer::Reread => self.reread(now),
@@ -164,10 +164,10 @@ impl Machine {
 
     /// What the host knows now, which may be ahead of the last [`Output::Changed`].
     pub fn snapshot(&self) -> Snapshot {
-        let live = self.lobbies.iter().filter(|(_, lobby)| lobby.link.is_live());
+        let live = self.lobbies.iter().filter(|(_, lobby)| lobby.connection.is_live());
         Snapshot {
-            directory: self.copy.directory.clone(),
-            rosters: live.map(|(project, lobby)| (project.clone(), lobby.link.roster().clone())).collect(),
+            directory: self.replica.directory.clone(),
+            people: live.map(|(project, lobby)| (project.clone(), lobby.connection.people().clone())).collect(),
             published: self.outbox.published.as_ref().unwrap_or(&self.inherited).clone(),
         }
     }

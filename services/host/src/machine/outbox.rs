@@ -25,7 +25,7 @@ pub(super) struct Outbox {
     /// Events of publications that may or may not have been stored: an earlier process's, or one without an answer.
     unsure: Events,
     /// The publication under way, and its events.
-    planned: Option<(Listings, Events)>,
+    prepared: Option<(Listings, Events)>,
     queue: Events,
     /// The queue's channels, by the lobby that has yet to echo them.
     waiting: BTreeMap<ProjectId, BTreeSet<Arc<str>>>,
@@ -38,14 +38,14 @@ impl Outbox {
 
     pub fn saved(&self) -> Saved {
         let mut events = self.queue.clone();
-        let planned = self.planned.iter().flat_map(|(_, events)| events.values());
-        self.unsure.values().chain(planned).for_each(|event| event.clone().supersede(&mut events));
+        let prepared = self.prepared.iter().flat_map(|(_, events)| events.values());
+        self.unsure.values().chain(prepared).for_each(|event| event.clone().supersede(&mut events));
         Saved { last_at: self.last_at, events }
     }
 
     /// Works out the events that publishing `next` will cause. Returns an `at` that none of them exceeds, and that
     /// later ones will, unless the clock goes back.
-    pub fn plan(&mut self, next: Listings, unix_ms: u64) -> u64 {
+    pub fn prepare(&mut self, next: Listings, unix_ms: u64) -> u64 {
         let published = self.published.clone().unwrap_or_default();
         let channels: BTreeSet<_> = published.keys().chain(next.keys()).chain(self.unsure.keys()).collect();
         let mut events = Events::new();
@@ -66,13 +66,13 @@ impl Outbox {
             let event = Event { channel: channel.clone(), kind, at, listing: new.cloned(), lobbies };
             events.insert(channel.clone(), event);
         }
-        self.planned = Some((next, events));
+        self.prepared = Some((next, events));
         self.last_at.max(unix_ms.saturating_sub(1))
     }
 
     /// The publication was stored. Queues its events and returns them, oldest first.
     pub fn commit(&mut self) -> Vec<Event> {
-        let Some((listings, events)) = self.planned.take() else { return Vec::new() };
+        let Some((listings, events)) = self.prepared.take() else { return Vec::new() };
         self.published = Some(listings);
         self.unsure.clear();
         let mut released = Vec::with_capacity(events.len());
@@ -91,7 +91,7 @@ impl Outbox {
     }
 
     pub fn abort(&mut self, may_be_stored: bool) {
-        if let Some((_, events)) = self.planned.take().filter(|_| may_be_stored) {
+        if let Some((_, events)) = self.prepared.take().filter(|_| may_be_stored) {
             self.unsure = events;
         }
     }

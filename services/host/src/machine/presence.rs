@@ -27,7 +27,7 @@ impl Machine {
 
     /// Sends the presence, unless the lobby's socket has it already.
     pub(super) fn send_presence(&mut self, project: &ProjectId) {
-        let Some(lobby) = self.lobbies.get_mut(project).filter(|lobby| lobby.link.is_open()) else { return };
+        let Some(lobby) = self.lobbies.get_mut(project).filter(|lobby| lobby.connection.is_open()) else { return };
         let entry = self.presence.get(project).map(|presence| {
             let away = presence.away && !self.timers.is_set(&Timer::Away(project.clone()));
             up::presence_entry(&self.config.login, &presence.channels, away)

@@ -12,7 +12,7 @@ use lobby_protocol::directory::HostRow;
 
 use super::{
     Machine, Now, Output,
-    copy::{Confidence, Copy},
+    replica::{Confidence, Replica},
     timers::Timer,
 };
 use crate::{Directory, Failure, Listing, Problem, Reading, listing::Listings};
@@ -87,7 +87,7 @@ impl Machine {
     /// Leaves the directory: later outputs are for another. The answer to a request under way is still expected.
     pub fn change_directory(&mut self, now: Now) {
         self.syncing = Syncing { request: self.syncing.request.map(|_| Request::Abandoned), ..Syncing::default() };
-        self.copy = Copy::default();
+        self.replica = Replica::default();
         self.outbox.start_over();
         self.close_every_lobby();
         self.sync(now);
@@ -97,7 +97,7 @@ impl Machine {
 
     pub fn handle_published(&mut self, now: Now, outcome: Result<(), Failure>) {
         if self.syncing.request.take() != Some(Request::Publish) {
-            return self.go_on(now);
+            return self.sync_if_due(now);
         }
         match outcome {
             Ok(()) => {
@@ -119,23 +119,23 @@ impl Machine {
             0 => {}
             dropped => self.report(Problem::Overflow(dropped)),
         }
-        self.go_on(now);
+        self.sync_if_due(now);
     }
 
     /// `Ok(None)` is an answer of 304.
     pub fn handle_read(&mut self, now: Now, outcome: Result<Option<Reading>, Failure>) {
         let request = self.syncing.request.take();
         if let Some(request @ (Request::Compare | Request::Read | Request::Reread)) = request {
-            match outcome.and_then(|reading| self.understand(reading)) {
+            match outcome.and_then(|reading| self.directory_of(reading)) {
                 Ok(answer) => self.take_answer(now, request, answer),
                 Err(failure) => {
-                    self.copy.abandon_read();
+                    self.replica.abandon_read();
                     (self.syncing.succeeded, self.syncing.fresh_since) = (false, None);
                     self.report(Problem::Read(failure));
                 }
             }
         }
-        self.go_on(now);
+        self.sync_if_due(now);
     }
 
     pub(super) fn tick(&mut self, now: Now) {
@@ -168,10 +168,10 @@ impl Machine {
 
     fn sync(&mut self, now: Now) {
         self.syncing.again = true;
-        self.go_on(now);
+        self.sync_if_due(now);
     }
 
-    fn go_on(&mut self, now: Now) {
+    fn sync_if_due(&mut self, now: Now) {
         if self.syncing.request.is_some() || !mem::take(&mut self.syncing.again) {
             return;
         }
@@ -189,7 +189,7 @@ impl Machine {
             login: &self.config.login,
             github: self.config.github.as_deref(),
             address: self.config.address.as_deref(),
-            as_of: self.outbox.plan(listings.clone(), now.unix_ms),
+            as_of: self.outbox.prepare(listings.clone(), now.unix_ms),
         };
         let body = row.with_listings(listings.values().map(|listing| listing.json()));
         self.save();
@@ -200,14 +200,14 @@ impl Machine {
     fn read(&mut self, now: Now, request: Request) {
         (self.syncing.request, self.syncing.fresh_since) = (Some(request), Some(now.instant));
         self.timers.cancel(&Timer::Reread);
-        self.copy.begin_read();
+        self.replica.begin_read();
         self.outputs.push_back(Output::Read { etag: self.syncing.answer.as_ref().map(|(_, etag)| etag.clone()) });
     }
 
     fn release_events(&mut self, now: Now) {
         for event in self.outbox.commit() {
             // The read that follows settles any doubt.
-            self.copy.apply(now.instant, event.patch(self.config.name.as_str()));
+            self.replica.apply(now.instant, event.patch(self.config.name.as_str()));
             self.send_event(now, &event);
         }
         self.choose_lobbies(now);
@@ -217,7 +217,7 @@ impl Machine {
         self.note_change(now);
     }
 
-    fn understand(&mut self, reading: Option<Reading>) -> Result<Directory, Failure> {
+    fn directory_of(&mut self, reading: Option<Reading>) -> Result<Directory, Failure> {
         let Some(reading) = reading else {
             let unchanged = self.syncing.answer.as_ref().map(|(directory, _)| directory.clone());
             return unchanged.ok_or_else(|| Failure::Unreadable("it is 304 to a first read".into()));
@@ -229,13 +229,13 @@ impl Machine {
 
     fn take_answer(&mut self, now: Now, request: Request, answer: Directory) {
         let names = host_names(&answer);
-        if !host_names(&self.copy.directory).is_subset(&names) {
+        if !host_names(&self.replica.directory).is_subset(&names) {
             self.syncing.poll_until = Some(now.instant + HOSTS_RETURN_WITHIN);
         }
-        if !self.copy.directory.is_read() {
+        if !self.replica.directory.is_read() {
             self.inherited = self.own_part(&answer);
         }
-        let confidence = self.copy.finish_read(now.instant, answer.clone());
+        let confidence = self.replica.finish_read(now.instant, answer.clone());
         self.verify(now, confidence);
         self.choose_lobbies(now);
         self.note_change(now);

@@ -1,10 +1,10 @@
 //! The machine in virtual time.
 
 mod bench;
-mod copy;
 mod events;
 mod lobbies;
 mod presence;
+mod replica;
 mod restarts;
 mod simulation;
 mod sockets;

@@ -14,17 +14,17 @@ use lobby_protocol::{ProjectId, json::Object};
 use crate::{Directory, Kind, Listing, Record};
 
 /// Far longer than any frame is under way.
-const MARKS_KEPT: Duration = Duration::from_secs(3600);
+const LAST_EVENTS_KEPT: Duration = Duration::from_secs(3600);
 
 /// Which event this is.
 #[derive(Clone, Debug)]
-pub(super) struct Stamp {
+pub(super) struct EventId {
     pub host: Arc<str>,
     pub channel: Arc<str>,
     pub at: Option<f64>,
 }
 
-impl Stamp {
+impl EventId {
     pub fn of(event: &Object<'_>) -> Option<Self> {
         let at = event.get("at").and_then(|at| at.get().parse().ok());
         Some(Self { host: event.text("host")?.into(), channel: event.identity("channel")?.into(), at })
@@ -33,7 +33,7 @@ impl Stamp {
 
 #[derive(Clone, Debug)]
 pub(super) struct Patch {
-    pub stamp: Stamp,
+    pub id: EventId,
     /// `None` deletes the channel.
     pub listing: Option<Listing>,
     /// Whether the event's kind can bring a channel from another host.
@@ -44,11 +44,11 @@ pub(super) struct Patch {
 
 impl Patch {
     /// `None` for an event that says nothing of its channel's listing.
-    pub fn of(stamp: Stamp, event: &Object<'_>, lobby: &ProjectId) -> Option<Self> {
+    pub fn of(id: EventId, event: &Object<'_>, lobby: &ProjectId) -> Option<Self> {
         let kind = event.text("kind")?;
-        let carried = || event.get("listing")?.get().parse().ok().filter(|it: &Listing| it.id() == &*stamp.channel);
+        let carried = || event.get("listing")?.get().parse().ok().filter(|it: &Listing| it.id() == &*id.channel);
         let listing = if kind == "deleted" { None } else { Some(carried()?) };
-        Some(Self { stamp, listing, takes_over: kind == "created" || kind == "moved", lobby: Some(lobby.clone()) })
+        Some(Self { id, listing, takes_over: kind == "created" || kind == "moved", lobby: Some(lobby.clone()) })
     }
 }
 
@@ -66,39 +66,39 @@ impl Confidence {
 
 /// A host's newest event about a channel.
 #[derive(Debug)]
-struct Mark {
+struct LastEvent {
     host: Arc<str>,
     at: Option<f64>,
     heard: Instant,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Copy {
+pub(super) struct Replica {
     pub directory: Directory,
     /// By channel, the most recently heard last.
-    marks: HashMap<Arc<str>, Vec<Mark>>,
+    last_events: HashMap<Arc<str>, Vec<LastEvent>>,
     /// By host, the `as_of` in its row: the last read included each of its events up to that `at`.
     read_up_to: HashMap<Arc<str>, f64>,
     /// While a read is under way, each channel's last patch since it began.
     during_read: Option<BTreeMap<Arc<str>, Patch>>,
 }
 
-impl Copy {
+impl Replica {
     pub fn apply(&mut self, now: Instant, patch: Patch) -> Confidence {
-        let Stamp { host, channel, at } = &patch.stamp;
-        let (held, was_read) = (self.directory.channel(channel), self.was_read(&patch.stamp));
-        let marks = self.marks.entry(channel.clone()).or_default();
-        let is_after = |mark: &Mark| mark.at.zip(*at).is_some_and(|(newest, at)| newest >= at);
-        if was_read || marks.iter().any(|mark| mark.host == *host && is_after(mark)) {
+        let EventId { host, channel, at } = &patch.id;
+        let (held, was_read) = (self.directory.channel(channel), self.was_read(&patch.id));
+        let last_events = self.last_events.entry(channel.clone()).or_default();
+        let is_after = |last: &LastEvent| last.at.zip(*at).is_some_and(|(newest, at)| newest >= at);
+        if was_read || last_events.iter().any(|last| last.host == *host && is_after(last)) {
             return self.pass_over(&patch);
         }
-        let owner = held.and_then(Listing::host).or(marks.last().map(|mark| &*mark.host));
+        let owner = held.and_then(Listing::host).or(last_events.last().map(|last| &*last.host));
         let is_contested = owner.is_some_and(|owner| owner != &**host);
-        if is_contested && (!patch.takes_over || marks.iter().any(is_after)) {
+        if is_contested && (!patch.takes_over || last_events.iter().any(is_after)) {
             return Confidence::Doubtful;
         }
-        marks.retain(|mark| mark.host != *host);
-        marks.push(Mark { host: host.clone(), at: *at, heard: now });
+        last_events.retain(|last| last.host != *host);
+        last_events.push(LastEvent { host: host.clone(), at: *at, heard: now });
         let confidence = self.write(&patch).min(Confidence::sure_if(!is_contested));
         if let Some(patches) = &mut self.during_read {
             patches.insert(channel.clone(), patch);
@@ -119,18 +119,18 @@ impl Copy {
         let as_of = |row: &Record| Some((row.text("name")?.into(), row.get("as_of")?.parse().ok()?));
         self.read_up_to = answer.hosts().iter().filter_map(as_of).collect();
         self.directory = answer;
-        self.marks.retain(|_, marks| {
-            marks.retain(|mark| now < mark.heard + MARKS_KEPT);
-            !marks.is_empty()
+        self.last_events.retain(|_, last_events| {
+            last_events.retain(|last| now < last.heard + LAST_EVENTS_KEPT);
+            !last_events.is_empty()
         });
         let mut confidence = Confidence::Sure;
         for (channel, patch) in self.during_read.take().unwrap_or_default() {
-            if self.was_read(&patch.stamp) {
+            if self.was_read(&patch.id) {
                 confidence = confidence.min(self.pass_over(&patch));
                 continue;
             }
             let owner = self.directory.channel(&channel).and_then(Listing::host);
-            let is_contested = owner.is_some_and(|owner| owner != &*patch.stamp.host);
+            let is_contested = owner.is_some_and(|owner| owner != &*patch.id.host);
             confidence = confidence.min(Confidence::sure_if(!is_contested));
             if !is_contested || patch.takes_over {
                 confidence = confidence.min(self.write(&patch));
@@ -139,13 +139,13 @@ impl Copy {
         confidence
     }
 
-    fn was_read(&self, stamp: &Stamp) -> bool {
-        self.read_up_to.get(&stamp.host).zip(stamp.at).is_some_and(|(as_of, at)| at <= *as_of)
+    fn was_read(&self, id: &EventId) -> bool {
+        self.read_up_to.get(&id.host).zip(id.at).is_some_and(|(as_of, at)| at <= *as_of)
     }
 
     /// The event is late, unless its host restarted with its clock set back.
     fn pass_over(&self, patch: &Patch) -> Confidence {
-        let held = self.directory.channel(&patch.stamp.channel);
+        let held = self.directory.channel(&patch.id.channel);
         Confidence::sure_if(Kind::between(held, patch.listing.as_ref()).is_none())
     }
 
@@ -153,8 +153,8 @@ impl Copy {
     fn write(&mut self, patch: &Patch) -> Confidence {
         let channels = Arc::make_mut(&mut self.directory.channels);
         let former = match &patch.listing {
-            Some(listing) => channels.insert(patch.stamp.channel.clone(), listing.clone()),
-            None => channels.remove(&patch.stamp.channel),
+            Some(listing) => channels.insert(patch.id.channel.clone(), listing.clone()),
+            None => channels.remove(&patch.id.channel),
         };
         Confidence::sure_if(former.iter().chain(&patch.listing).all(|it| it.project() == patch.lobby.as_ref()))
     }

@@ -22,14 +22,14 @@ const FIRST_PROBE: Duration = Duration::from_secs(5);
 const LONGEST_PROBE: Duration = Duration::from_secs(600);
 
 /// Entries by seat, or by their place in a whole list.
-pub(crate) type Roster = Arc<BTreeMap<String, Record>>;
+pub(crate) type People = Arc<BTreeMap<String, Record>>;
 
 #[derive(Debug)]
-pub(crate) struct Link {
+pub(crate) struct Connection {
     state: State,
     since: Option<Seq>,
     epoch: Option<Epoch>,
-    roster: Roster,
+    people: People,
     failures: u32,
     /// Answers of 404 in a row, from a directory without lobbies.
     absences: u32,
@@ -52,7 +52,7 @@ pub(crate) enum Due {
 
 /// What a frame meant.
 #[derive(Debug)]
-pub(crate) enum Heard<'a> {
+pub(crate) enum Received<'a> {
     Event {
         seq: Seq,
         epoch: Option<Epoch>,
@@ -75,10 +75,10 @@ pub(crate) enum Heard<'a> {
     },
 }
 
-impl Link {
+impl Connection {
     pub fn new(now: Instant, since: Option<Seq>) -> Self {
         let state = State::Waiting { until: now };
-        Self { state, since, epoch: None, roster: Roster::default(), failures: 0, absences: 0, reported: None }
+        Self { state, since, epoch: None, people: People::default(), failures: 0, absences: 0, reported: None }
     }
 
     pub fn is_open(&self) -> bool {
@@ -89,8 +89,8 @@ impl Link {
         matches!(self.state, State::Open { live_since: Some(_), .. })
     }
 
-    pub fn roster(&self) -> &Roster {
-        &self.roster
+    pub fn people(&self) -> &People {
+        &self.people
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -123,38 +123,38 @@ impl Link {
         up::hello(host, process, self.since, self.epoch.as_ref(), true)
     }
 
-    pub fn hear<'a>(&mut self, now: Instant, text: &'a str) -> Option<Heard<'a>> {
+    pub fn receive<'a>(&mut self, now: Instant, text: &'a str) -> Option<Received<'a>> {
         let State::Open { heard, live_since, .. } = &mut self.state else { return None };
         *heard = now;
         let person = |entry: &RawValue| entry.get().parse::<Record>().ok();
         Some(match Down::parse(text)? {
-            Down::Lifecycle { repeat: true, event, .. } => Heard::Repeat(event),
+            Down::Lifecycle { repeat: true, event, .. } => Received::Repeat(event),
             Down::Lifecycle { seq, epoch, event, .. } => self.advance(seq, epoch, event),
             Down::Synced { seq, epoch, resync } => {
                 live_since.get_or_insert(now);
                 let skipped = self.since.is_none_or(|since| since < seq);
                 (self.since, self.epoch, self.reported) = (Some(seq), epoch.clone(), None);
-                Heard::Synced { seq, epoch, resync: resync || skipped }
+                Received::Synced { seq, epoch, resync: resync || skipped }
             }
             Down::Presence { people } => {
                 let places = people.into_iter().filter_map(person).enumerate();
-                self.roster = Arc::new(places.map(|(place, person)| (format!("{place:08}"), person)).collect());
-                Heard::People
+                self.people = Arc::new(places.map(|(place, person)| (format!("{place:08}"), person)).collect());
+                Received::People
             }
             Down::PresenceDelta { reset, seats } => {
                 if reset {
-                    self.roster = Roster::default();
+                    self.people = People::default();
                 }
-                let roster = Arc::make_mut(&mut self.roster);
+                let people = Arc::make_mut(&mut self.people);
                 for (seat, entry) in seats {
                     match entry.and_then(person) {
-                        Some(person) => roster.insert(seat, person),
-                        None => roster.remove(&seat),
+                        Some(person) => people.insert(seat, person),
+                        None => people.remove(&seat),
                     };
                 }
-                Heard::People
+                Received::People
             }
-            Down::Error { code, message, channel, at } => Heard::Refusal {
+            Down::Error { code, message, channel, at } => Received::Refusal {
                 code: code.into(),
                 message: message.into(),
                 channel: channel.map(Into::into),
@@ -164,13 +164,13 @@ impl Link {
         })
     }
 
-    fn advance<'a>(&mut self, seq: Seq, epoch: Option<Epoch>, event: &'a RawValue) -> Heard<'a> {
+    fn advance<'a>(&mut self, seq: Seq, epoch: Option<Epoch>, event: &'a RawValue) -> Received<'a> {
         let since = self.since.filter(|_| self.epoch.is_none() || self.epoch == epoch);
         if since.is_some_and(|since| seq <= since) {
-            return Heard::Repeat(event);
+            return Received::Repeat(event);
         }
         (self.since, self.epoch) = (Some(seq), epoch.clone());
-        Heard::Event { seq, epoch, event, after_gap: since.is_none_or(|since| seq - since > 1) }
+        Received::Event { seq, epoch, event, after_gap: since.is_none_or(|since| seq - since > 1) }
     }
 
     /// Plans the next attempt, and returns whether the ending is news to report.
@@ -188,7 +188,7 @@ impl Link {
             doubled(FIRST_RETRY, &mut self.failures).min(LONGEST_RETRY).mul_f64(0.5 + rng.f64() / 2.0)
         };
         self.state = State::Waiting { until: now + wait };
-        self.roster = Roster::default();
+        self.people = People::default();
         !is_absent && !is_planned && self.reported.replace(ending.clone()).as_ref() != Some(ending)
     }
 }
