@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use fastrand::Rng;
 use lobby_protocol::{Epoch, Seq, close::RESTARTING, down::Down, up};
 use serde_json::value::RawValue;
@@ -16,10 +17,17 @@ const PING_EVERY: Duration = Duration::from_secs(30);
 const DEAD_AFTER: Duration = Duration::from_secs(65);
 /// A socket that ends sooner does not reset the backoff, so that a flapping gateway is spared.
 const STEADY_AFTER: Duration = Duration::from_secs(10);
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
-const FIRST_PROBE: Duration = Duration::from_secs(5);
-const LONGEST_PROBE: Duration = Duration::from_secs(600);
+/// Jitter adds up to as much again, so the first wait is at most 0.5 s and the longest 30 s.
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(15))
+    .with_jitter()
+    .without_max_times();
+/// After a 404, from a directory without lobbies.
+const PROBES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(5))
+    .with_max_delay(Duration::from_secs(600))
+    .without_max_times();
 
 /// Entries by seat, or by their place in a whole list.
 pub(crate) type People = Arc<BTreeMap<String, Record>>;
@@ -30,9 +38,9 @@ pub(crate) struct Connection {
     since: Option<Seq>,
     epoch: Option<Epoch>,
     people: People,
-    failures: u32,
-    /// Answers of 404 in a row, from a directory without lobbies.
-    absences: u32,
+    /// Each is `None` until its first wait.
+    retries: Option<ExponentialBackoff>,
+    probes: Option<ExponentialBackoff>,
     reported: Option<Ending>,
 }
 
@@ -78,7 +86,7 @@ pub(crate) enum Received<'a> {
 impl Connection {
     pub fn new(now: Instant, since: Option<Seq>) -> Self {
         let state = State::Waiting { until: now };
-        Self { state, since, epoch: None, people: People::default(), failures: 0, absences: 0, reported: None }
+        Self { state, since, epoch: None, people: People::default(), retries: None, probes: None, reported: None }
     }
 
     pub fn is_open(&self) -> bool {
@@ -119,7 +127,7 @@ impl Connection {
     /// Returns the hello to send.
     pub fn opened(&mut self, now: Instant, host: &str, process: &str) -> String {
         self.state = State::Open { heard: now, next_ping: now + PING_EVERY, live_since: None };
-        self.absences = 0;
+        self.probes = None;
         up::hello(host, process, self.since, self.epoch.as_ref(), true)
     }
 
@@ -180,22 +188,13 @@ impl Connection {
         let was_steady =
             matches!(self.state, State::Open { live_since: Some(since), .. } if since + STEADY_AFTER <= now);
         if is_planned || was_steady {
-            self.failures = 0;
+            self.retries = None;
         }
-        let wait = if is_absent {
-            doubled(FIRST_PROBE, &mut self.absences).min(LONGEST_PROBE)
-        } else {
-            doubled(FIRST_RETRY, &mut self.failures).min(LONGEST_RETRY).mul_f64(0.5 + rng.f64() / 2.0)
-        };
+        let (waits, policy) = if is_absent { (&mut self.probes, PROBES) } else { (&mut self.retries, RETRIES) };
+        // Neither backoff ends.
+        let wait = waits.get_or_insert_with(|| policy.with_jitter_seed(rng.u64(..)).build()).next().unwrap_or_default();
         self.state = State::Waiting { until: now + wait };
         self.people = People::default();
         !is_absent && !is_planned && self.reported.replace(ending.clone()).as_ref() != Some(ending)
     }
-}
-
-/// `first`, doubled for each earlier attempt. Counts this one.
-fn doubled(first: Duration, attempts: &mut u32) -> Duration {
-    let wait = first * (1 << *attempts);
-    *attempts = (*attempts + 1).min(16);
-    wait
 }

@@ -1,18 +1,17 @@
 //! Users' text: read as their editors save it, and kept from acting on a terminal, a log or an error body.
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+
 /// A file's text, from UTF-8 or UTF-16 and without its byte order mark. `None` when it is neither.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks::<2>() {
-        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok(),
-        _ => None,
+    // A byte order mark overrides this. Without one, UTF-16 shows by the zero half of its first character.
+    let encoding = match bytes {
+        [1..=0x7f, 0, ..] => UTF_16LE,
+        [0, 1..=0x7f, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    // Without a mark, UTF-16 shows by the zero half of its first character.
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes).ok()?.to_owned(),
-    };
-    Some(text.trim_start_matches('\u{feff}').to_owned())
+    let (text, _, is_malformed) = encoding.decode(bytes);
+    (!is_malformed).then(|| text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// `text` with control and direction-changing characters written as escapes.
