@@ -3,6 +3,8 @@
 //! Give a [`Host`] your listings, projects and presence; get a [`Snapshot`] and a stream of [`Change`]s. Its rules
 //! live in [`machine`], which has no socket and no clock. [`Watcher`] follows one lobby, and [`Client`] makes single
 //! requests. `examples/teammate.rs` is a whole program.
+//!
+//! An error's `is_transient` says whether a retry can help. Errors named `Bad…` are about input, so it cannot.
 
 mod base_url;
 mod change;

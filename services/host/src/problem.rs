@@ -1,4 +1,4 @@
-use lobby_protocol::{ProjectId, close, text::one_line};
+use lobby_protocol::{ProjectId, close, text::one_line, up::ErrorCode};
 
 use crate::Failure;
 
@@ -22,6 +22,18 @@ pub enum Problem {
     Save(String),
 }
 
+impl Problem {
+    /// Whether it may pass by itself. Otherwise someone must act, or what it names is lost.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Publish(failure) | Self::Read(failure) => failure.is_transient(),
+            Self::Lobby { ending, .. } => ending.is_transient(),
+            Self::Refused { code, .. } => ErrorCode::parse(code).is_some_and(ErrorCode::is_transient),
+            Self::Overflow(_) | Self::Save(_) => false,
+        }
+    }
+}
+
 fn subject(channel: &Option<String>) -> String {
     channel.as_ref().map_or("a frame".into(), |channel| format!("the event of channel {}", one_line(channel, 80)))
 }
@@ -41,8 +53,35 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Whether another socket, with the same credential and frames, may fare better.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Failed(failure) => failure.is_transient(),
+            Self::Closed { code, .. } => close::is_transient(*code),
+            Self::Lost(_) | Self::Silent => true,
+        }
+    }
+
     /// Whether the gateway closed the socket because its token expired or was revoked.
     pub(crate) fn wants_fresh_credential(&self) -> bool {
         matches!(self, Self::Closed { code: close::EXPIRED | close::REVOKED, .. })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::EmitError;
+
+    #[test]
+    fn an_outage_is_transient_and_a_mistake_is_not() {
+        let answered = |status| Problem::Publish(Failure::Refused { status, message: String::new() }).is_transient();
+        assert_eq!([429, 502, 503, 507].map(answered), [true; 4]);
+        assert_eq!([301, 400, 401, 403, 404, 413].map(answered), [false; 6]);
+        let closed = |code| EmitError::Unconfirmed(Ending::Closed { code, reason: String::new() }).is_transient();
+        assert_eq!([1000, 1012, 1013].map(closed), [true; 3]);
+        assert_eq!([1008, 1009, 4001, 4003].map(closed), [false; 4]);
+        let refused = |code: &str| EmitError::Refused { code: code.into(), message: String::new() }.is_transient();
+        assert_eq!(["store_full", "too_large", "unknown"].map(refused), [true, false, false]);
     }
 }

@@ -8,6 +8,13 @@ pub const EXPIRED: u16 = 4001;
 /// The socket's token was revoked: reconnect only with another.
 pub const REVOKED: u16 = 4003;
 
+/// Whether a socket that was closed with this code may fare better if it is opened again and sends the same.
+pub fn is_transient(code: u16) -> bool {
+    let lasting =
+        [Close::BadFraming, Close::NotUtf8, Close::HelloFirst, Close::FrameTooLarge, Close::Expired, Close::Revoked];
+    lasting.iter().all(|close| close.code() != code)
+}
+
 /// Why a gateway closes a socket.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -1,4 +1,5 @@
 use std::{
+    convert::Infallible,
     fmt,
     sync::{
         Arc,
@@ -12,7 +13,7 @@ use tokio::sync::Mutex;
 
 use super::Failure;
 
-type Supplier = dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync;
+type Supplier = dyn Fn() -> BoxFuture<'static, Result<String, Failure>> + Send + Sync;
 
 /// The team's secret or a token. Clones share one value.
 #[derive(Clone)]
@@ -25,7 +26,7 @@ pub struct Credential {
 impl Credential {
     pub fn fixed(secret: impl Into<String>) -> Self {
         let secret = secret.into();
-        Self::renewable(move || std::future::ready(Ok::<_, String>(secret.clone())))
+        Self::renewable(move || std::future::ready(Ok::<_, Infallible>(secret.clone())))
     }
 
     /// Asks `supplier` on first use, and again whenever a gateway turns the last value down.
@@ -34,7 +35,8 @@ impl Credential {
         F: Future<Output = Result<String, E>> + Send + 'static,
         E: fmt::Display,
     {
-        let supplier = move || supplier().map(|fresh| fresh.map_err(|error| format!("{error:#}"))).boxed();
+        let supplier =
+            move || supplier().map(|fresh| fresh.map_err(|error| Failure::NoCredential(format!("{error:#}")))).boxed();
         Self { supplier: Arc::new(supplier), held: Arc::default(), is_expired: Arc::default() }
     }
 
@@ -49,7 +51,7 @@ impl Credential {
         if let Some(header) = held.as_ref().filter(|header| Some(*header) != refused) {
             return Ok(header.clone());
         }
-        let fresh = (self.supplier)().await.map_err(Failure::NoCredential)?;
+        let fresh = (self.supplier)().await?;
         let mut header = HeaderValue::try_from(format!("Bearer {fresh}"))
             .map_err(|_| Failure::NoCredential("the secret must be one line without control characters".into()))?;
         header.set_sensitive(true);

@@ -27,6 +27,16 @@ impl Failure {
         }
     }
 
+    /// Whether the same request may succeed later, with nothing changed on this side.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            // A credential's supplier may itself depend on a server.
+            Self::Unreachable { .. } | Self::NoCredential(_) => true,
+            Self::Refused { status, .. } => matches!(status, 408 | 429 | 500 | 502..=504 | 507),
+            Self::Unreadable(_) | Self::Tls(_) => false,
+        }
+    }
+
     pub(super) fn refused(status: u16, body: &[u8]) -> Self {
         let body = String::from_utf8_lossy(body);
         // A proxy's error page says nothing that its status does not.

@@ -3,7 +3,13 @@
 use std::time::Duration;
 
 use futures_util::{SinkExt, Stream, StreamExt};
-use lobby_protocol::{ProjectId, Seq, down::Down, json::Object, text::one_line, up};
+use lobby_protocol::{
+    ProjectId, Seq,
+    down::Down,
+    json::Object,
+    text::one_line,
+    up::{self, ErrorCode},
+};
 use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
 
 use super::{Client, Socket, failure::root_cause};
@@ -23,6 +29,16 @@ pub enum EmitError {
     Refused { code: String, message: String },
     #[error("the event may or may not be stored: {0}")]
     Unconfirmed(Ending),
+}
+
+impl EmitError {
+    /// Whether sending the event again can help. With the same `at`, a prompt retry is stored once.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::NotSent(ending) | Self::Unconfirmed(ending) => ending.is_transient(),
+            Self::Refused { code, .. } => ErrorCode::parse(code).is_some_and(ErrorCode::is_transient),
+        }
+    }
 }
 
 impl Client {

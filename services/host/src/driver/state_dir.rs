@@ -20,6 +20,13 @@ pub enum StateError {
     Unusable { path: PathBuf, cause: BadState },
 }
 
+impl StateError {
+    /// Whether starting again later can help, as it does while an earlier process is still ending.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::InUse(_))
+    }
+}
+
 /// `<host>.state` in a folder that several hosts may share. `<host>.json` would often be the channels file.
 #[derive(Debug)]
 pub(super) struct StateFile {
