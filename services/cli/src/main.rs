@@ -1,4 +1,4 @@
-//! The `lobby` command: arguments and printing only.
+//! The `lobby` command: its flags, its secrets, and what it prints.
 
 mod archive;
 mod hosts;

@@ -8,6 +8,7 @@
 
 mod base_url;
 mod change;
+pub mod channels_file;
 mod client;
 mod config;
 mod connection;

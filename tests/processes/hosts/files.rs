@@ -1,6 +1,6 @@
 //! The channels file, as programs and editors write it.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{fs, os::unix::fs::symlink, time::SystemTime};
 
 use serde_json::json;
 
@@ -28,6 +28,36 @@ async fn edits_in_place_renames_and_swapped_links_are_followed() {
         stack.any().directory().await["channels"],
         json!([{ "id": "c5", "name": "zoë", "repo": "Acme/App", "host": "ann" }])
     );
+}
+
+#[tokio::test]
+async fn a_config_map_that_is_mounted_late_is_followed_through_swaps_that_keep_size_and_time() {
+    let (stack, root) = (Stack::start(Store::Embedded, &[]).await, tempfile::tempdir().unwrap());
+    let volume = root.path().join("volume");
+    let arguments = ["host", "--name", "ann", "--login", "ann", "--channels"];
+    let ann = command(&stack.any().url(), &arguments).arg(volume.join("channels.json")).spawn();
+    says(&ann, "No such file").await;
+    fs::create_dir(&volume).and_then(|()| symlink("..data/channels.json", volume.join("channels.json"))).unwrap();
+    for id in ["c1", "c2"] {
+        let (file, link) = (volume.join(id).join("channels.json"), volume.join("..data_tmp"));
+        fs::create_dir(volume.join(id))
+            .and_then(|()| fs::write(&file, json!([listing(id, "zoë")]).to_string()))
+            .unwrap();
+        fs::File::open(file).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        symlink(id, &link).and_then(|()| fs::rename(&link, volume.join("..data"))).unwrap();
+        lists(stack.any(), &[id]).await;
+    }
+    fs::write(volume.join("c2/channels.json"), json!([listing("c3", "zoë")]).to_string()).unwrap();
+    lists(stack.any(), &["c3"]).await;
+}
+
+#[tokio::test]
+async fn a_pipe_is_refused_without_waiting_for_its_writer() {
+    let (stack, folder) = (Stack::start(Store::Embedded, &[]).await, tempfile::tempdir().unwrap());
+    let pipe = folder.path().join("pipe");
+    Program::new("mkfifo").arg(&pipe).output().await;
+    let arguments = ["host", "--once", "--name", "ann", "--login", "ann", "--channels"];
+    command(&stack.any().url(), &arguments).arg(&pipe).run().await.expect_failure("no regular file");
 }
 
 #[tokio::test]

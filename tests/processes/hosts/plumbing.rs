@@ -37,8 +37,11 @@ async fn a_host_whose_output_nobody_reads_still_publishes_and_ends_on_a_signal()
 #[tokio::test]
 async fn host_and_watch_end_when_their_reader_does_though_they_have_nothing_to_print() {
     let stack = Stack::start(Store::Embedded, &[]).await;
-    for arguments in ["watch quiet", "host --name ann --login ann --channels empty"] {
-        let text = format!(r#"echo [] >empty; {{ "$LOBBY" {arguments}; echo "exit $?" >&2; }} | sleep 1"#);
+    for (arguments, last_line) in
+        [("watch quiet", "here:"), ("host --name ann --login ann --channels empty", "published")]
+    {
+        let text =
+            format!(r#"echo [] >empty; {{ "$LOBBY" {arguments} 2>&1; echo "exit $?" >&2; }} | grep -q {last_line}"#);
         let outcome = script(stack.any(), &text).run().await;
         assert!(outcome.stderr.ends_with("exit 0\n"), "{outcome:?}");
     }

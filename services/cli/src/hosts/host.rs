@@ -2,19 +2,19 @@ use std::{collections::BTreeSet, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use lobby_host::{Change, Config, Ending, Host, HostName, Listing, Presence, Problem, ProjectId, Update, Updates};
+use lobby_host::{
+    Change, Config, Ending, Host, HostName, Listing, Presence, Problem, ProjectId, Update, Updates,
+    channels_file::{self, Edit, Edits},
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
     time::timeout,
 };
-use tokio_util::sync::CancellationToken;
 
 use super::{
-    advice,
-    channels::{self, Edit},
-    print,
+    advice, print,
     report::{self, Notes},
     target::Target,
 };
@@ -72,7 +72,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     config.only_opened = args.only || args.once;
     let start = || anyhow::Ok(Host::start(args.target.client()?, config, args.state_dir.as_deref())?);
     if args.once {
-        let listings = channels::read(&args.channels)?;
+        let listings = channels_file::read(&args.channels)?;
         let (host, updates) = start()?;
         return publish_once(&args, host, updates, listings).await;
     }
@@ -95,8 +95,8 @@ async fn follow(
     printed: &mut oneshot::Receiver<anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (finish, mut reader_left) = (CancellationToken::new(), pin!(print::reader_left()));
-    let mut edits = channels::follow(args.channels.clone(), finish.clone());
+    let mut reader_left = pin!(print::reader_left());
+    let mut edits = Edits::follow(args.channels.clone());
     let (mut unconfirmed, mut has_read, mut ending_shown) = (None, false, None);
     host.set_projects(args.projects.iter().cloned());
     be_present(args, host, &[]);
@@ -106,7 +106,7 @@ async fn follow(
             _ = terminate.recv() => break Ok(()),
             () = &mut reader_left => break Ok(()),
             outcome = &mut *printed => break outcome?,
-            Some(edit) = edits.recv() => unconfirmed = apply(args, host, notes, edit).or(unconfirmed),
+            Some(edit) = edits.next() => unconfirmed = apply(args, host, notes, edit).or(unconfirmed),
             () = host.settled(), if has_read && unconfirmed.is_some() => notes.add(published(args, unconfirmed.take())),
             update = updates.next() => match update.context("the host stopped")? {
                 Update::Changed { snapshot, changes, .. } => {
@@ -128,9 +128,9 @@ async fn follow(
         }
     };
     // A program may write its last listings and end us in the same moment.
-    finish.cancel();
+    edits.finish();
     let last_edits = async {
-        while let Some(edit) = edits.recv().await {
+        while let Some(edit) = edits.next().await {
             apply(args, host, notes, edit);
         }
     };

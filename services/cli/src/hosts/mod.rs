@@ -1,7 +1,6 @@
 //! The commands that act as a host, or look at what hosts do.
 
 mod advice;
-mod channels;
 mod emit;
 mod host;
 mod ls;

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use lobby_host::Listing;
 use lobby_protocol::text::{decode, one_line};
 use serde_json::{Deserializer, value::RawValue};
+
+use crate::{BadListing, Listing};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Channels {
@@ -43,8 +44,7 @@ pub fn parse(bytes: &[u8]) -> Result<Channels, Mistake> {
     };
     let (mut listings, mut places) = (Vec::with_capacity(entries.len()), HashMap::new());
     for entry in entries {
-        let listing: Listing =
-            entry.parse().map_err(|error: lobby_host::BadListing| mistake(entry, error.to_string()))?;
+        let listing: Listing = entry.parse().map_err(|error: BadListing| mistake(entry, error.to_string()))?;
         if let Some(first) = places.insert(listing.id().to_owned(), entry) {
             let id = one_line(listing.get("id").unwrap_or_default(), 80);
             return Err(mistake(entry, format!("the id {id} is also on line {}", line_of(first))));

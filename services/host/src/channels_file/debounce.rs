@@ -5,13 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Edit, Look};
+use super::{BadFile, Edit, parse::Channels};
 
 /// How long a fault, or a channel's absence from JSON Lines, must last to count.
 const SETTLED_AFTER: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
-pub struct Settler {
+pub struct Debouncer {
     /// The ids in the last good listings. `None` before the first, when any id may be published already.
     ids: Option<HashSet<String>>,
     told: Option<Edit>,
@@ -26,14 +26,14 @@ enum Doubt {
     First(usize),
 }
 
-impl Settler {
+impl Debouncer {
     /// Whether it must see the file again, changed or not.
     pub fn is_in_doubt(&self) -> bool {
         self.doubt.is_some()
     }
 
     /// Takes one look at the file, and returns what is new and certain.
-    pub fn consider(&mut self, now: Instant, look: &Look) -> Option<Edit> {
+    pub fn consider(&mut self, now: Instant, look: &Result<Channels, BadFile>) -> Option<Edit> {
         let former = self.doubt.take();
         let edit = look.clone().map(|channels| channels.listings);
         if self.told.as_ref() == Some(&edit) {
@@ -53,7 +53,7 @@ impl Settler {
         Some(edit)
     }
 
-    fn doubt_in(&self, look: &Look) -> Option<Doubt> {
+    fn doubt_in(&self, look: &Result<Channels, BadFile>) -> Option<Doubt> {
         match (look, &self.ids) {
             (Err(_), _) => Some(Doubt::Fault),
             (Ok(channels), _) if channels.is_array => None,
@@ -81,16 +81,16 @@ impl Doubt {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::parse::parse, *};
+    use super::{super::parse_at, *};
 
-    /// Shows the settler one text each 100 ms, in which `a` stands for a line with that id. Returns what it told.
+    /// Shows the debouncer one text each 100 ms, in which `a` stands for a line with that id. Returns what it told.
     fn told(looks: &[(&str, u32)]) -> Vec<String> {
-        let (mut settler, start) = (Settler::default(), Instant::now());
+        let (mut debouncer, start) = (Debouncer::default(), Instant::now());
         let texts = looks.iter().flat_map(|(text, times)| (0..*times).map(move |_| *text));
         let edits = texts.zip(0..).filter_map(|(text, step)| {
             let line = |id: char| if id.is_alphabetic() { format!("{{\"id\":\"{id}\"}}\n") } else { id.into() };
-            let look = parse(text.chars().map(line).collect::<String>().as_bytes()).map_err(|mistake| mistake.what);
-            let edit = settler.consider(start + Duration::from_millis(100) * step, &look)?;
+            let look = parse_at("file".as_ref(), text.chars().map(line).collect::<String>().as_bytes());
+            let edit = debouncer.consider(start + Duration::from_millis(100) * step, &look)?;
             Some(format!(
                 "{step}:{}",
                 edit.map_or("fault".into(), |all| String::from_iter(all.iter().map(|it| it.id())))
