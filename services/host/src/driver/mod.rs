@@ -2,6 +2,8 @@
 
 mod state_dir;
 mod task;
+#[cfg(test)]
+mod tests;
 
 use std::{
     path::Path,
@@ -138,7 +140,7 @@ impl Host {
     pub async fn stop(mut self) {
         let _ = tokio::time::timeout(STOP_TIMEOUT, self.settled()).await;
         self.shared.state.lock().is_stopping = true;
-        self.shared.tell(|machine, _| machine.save());
+        self.shared.wake.notify_one();
         let _ = (&mut self.driver).await;
     }
 }

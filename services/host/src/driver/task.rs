@@ -26,6 +26,8 @@ pub(super) struct Driver {
     client: Client,
     name: HostName,
     file: Option<Arc<StateFile>>,
+    /// The last save, if it failed. The machine counts it as made, and does not ask again.
+    unwritten: Option<Saved>,
     announce: watch::Sender<Snapshot>,
     report: broadcast::Sender<Problem>,
     /// Dropping an entry closes its socket.
@@ -49,6 +51,7 @@ impl Driver {
             client,
             name,
             file,
+            unwritten: None,
             announce,
             report,
             sockets: HashMap::new(),
@@ -62,6 +65,9 @@ impl Driver {
             let (outputs, deadline, next_client, is_stopping) = {
                 let mut state = self.shared.state.lock();
                 state.machine.handle_timeout(now());
+                if state.is_stopping {
+                    state.machine.save();
+                }
                 let outputs: Vec<_> = iter::from_fn(|| state.machine.poll_output()).collect();
                 let next_client = state.next_client.take();
                 if next_client.is_some() {
@@ -84,6 +90,9 @@ impl Driver {
                 Some(()) = async { sleep_until(deadline?.into()).await; Some(()) } => {}
                 Some(_) = self.tasks.join_next() => {}
             }
+        }
+        if let Some(saved) = self.unwritten.take() {
+            self.save(saved).await;
         }
         self.sockets.clear();
         let _ = timeout(CLOSE_TIMEOUT, async { while self.tasks.join_next().await.is_some() {} }).await;
@@ -121,9 +130,11 @@ impl Driver {
     }
 
     /// A full disk does not stop the publication: teammates are better off with it than without.
-    async fn save(&self, saved: Saved) {
+    async fn save(&mut self, saved: Saved) {
         let Some(file) = self.file.clone() else { return };
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || file.write(&saved)).await {
+        self.unwritten = None;
+        if let Ok((Err(error), saved)) = tokio::task::spawn_blocking(move || (file.write(&saved), saved)).await {
+            self.unwritten = Some(saved);
             let _ = self.report.send(Problem::Save(error.to_string()));
         }
     }
