@@ -3,11 +3,8 @@
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt, stream};
-use lobby_host::{
-    Client, Failure,
-    frame::{self, Down},
-};
-use lobby_protocol::{Epoch, Seq};
+use lobby_host::{Client, Failure};
+use lobby_protocol::{Epoch, Seq, down::Down, up};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_tungstenite::tungstenite::Message;
 
@@ -64,7 +61,7 @@ async fn read_log(fleet: &Fleet, client: &Client, project: usize) -> Result<Audi
 async fn replay(fleet: &Fleet, client: &Client, project: usize, since: Option<Seq>) -> Result<(Audit, bool), Failure> {
     let mut socket = client.open(&fleet.ids[project]).await?;
     let reading = async {
-        socket.send(Message::text(frame::hello("load-audit", &fleet.run, since, None, true))).await.ok()?;
+        socket.send(Message::text(up::hello("load-audit", &fleet.run, since, None, true))).await.ok()?;
         let mut audit = Audit::default();
         loop {
             let Message::Text(text) = socket.next().await?.ok()? else { continue };

@@ -16,12 +16,12 @@ pub enum Error {
 
 impl Error {
     /// Whether the same run may work later.
-    pub fn is_retryable(&self) -> bool {
-        matches!(self, Self::Gateway(failure) if !is_final(failure))
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Gateway(failure) if failure.is_transient())
     }
 }
 
-/// Whether asking again would get the same answer.
+/// Whether the request itself is at fault. A run rides out everything else, since faults are what it tests.
 pub fn is_final(failure: &Failure) -> bool {
     failure.status().is_some_and(|status| status < 500 && ![408, 429].contains(&status))
 }

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use lobby_protocol::Seq;
-
 pub const LEAST_EVENT_BYTES: usize = 256;
 pub const CHANNELS_PER_HOST: usize = 8;
 const MARK: &str = r#""load":""#;
@@ -72,13 +70,6 @@ impl EventCodec {
     }
 }
 
-/// The seq, epoch and event of a lifecycle frame laid out as Lobby writes it. Other frames need a JSON parser.
-pub fn usual_frame(frame: &str) -> Option<(Seq, &str, &str)> {
-    let (seq, rest) = frame.strip_prefix(r#"{"kind":"lifecycle","seq":"#)?.split_once(',')?;
-    let (epoch, rest) = rest.strip_prefix(r#""epoch":""#)?.split_once('"')?;
-    Some((seq.parse().ok()?, epoch, rest.strip_prefix(r#","event":"#)?.strip_suffix('}')?))
-}
-
 #[cfg(test)]
 mod tests {
     use lobby_protocol::{Epoch, down};
@@ -95,7 +86,7 @@ mod tests {
         assert_eq!(event.len(), 600);
         assert_eq!(serde_json::from_str::<serde_json::Value>(&event).unwrap()["channel"], "mac-0");
         let frame = down::lifecycle(7, &Epoch::new("e1").unwrap(), &event);
-        assert_eq!(usual_frame(&frame), Some((7, "e1", &*event)));
+        assert_eq!(down::split_lifecycle(&frame), Some((7, "e1", &*event)));
         assert_eq!(events.read(&event.replacen('{', r#"{"host":"mac","#, 1)), Some(HEADER));
     }
 

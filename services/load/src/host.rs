@@ -4,11 +4,13 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{SinkExt, StreamExt};
-use lobby_host::{
-    Failure, Socket,
-    frame::{self, Down},
+use lobby_host::{Failure, Socket};
+use lobby_protocol::{
+    Epoch, PING, Seq,
+    down::{self, Down},
+    text::one_line,
+    up,
 };
-use lobby_protocol::{Epoch, PING, Seq, text::one_line};
 use tokio::{
     sync::mpsc,
     time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
@@ -17,7 +19,7 @@ use tokio_tungstenite::tungstenite::{self, Message, protocol::CloseFrame};
 
 use crate::{
     checks::violation::Violation,
-    event::{EventHeader, usual_frame},
+    event::EventHeader,
     fleet::Fleet,
     workload::{Peer, Scenario},
 };
@@ -215,8 +217,8 @@ impl SimulatedHost {
         self.is_synced = self.fleet.workload.peer == Peer::Nchan;
         if !self.is_synced {
             let (since, epoch) = (cursor.map(|cursor| cursor.1), cursor.and_then(|cursor| Epoch::new(cursor.0?)));
-            self.outbox.push(frame::hello(&self.name, "load", since, epoch.as_ref(), self.fleet.workload.deltas));
-            self.outbox.extend(project.presence.as_ref().map(|all| frame::presence(Some(&all.entry(self.index)))));
+            self.outbox.push(up::hello(&self.name, "load", since, epoch.as_ref(), self.fleet.workload.deltas));
+            self.outbox.extend(project.presence.as_ref().map(|all| up::presence(Some(&all.entry(self.index)))));
         } else if cursor.is_none() {
             project.history.synced(self.index, Some(NCHAN_EPOCH), 0, true);
         }
@@ -232,7 +234,7 @@ impl SimulatedHost {
             Command::ChangePresence => {
                 if let Some(presence) = &mut self.fleet.projects[self.project].lock().presence {
                     presence.change(self.index);
-                    self.outbox.push(frame::presence(Some(&presence.entry(self.index))));
+                    self.outbox.push(up::presence(Some(&presence.entry(self.index))));
                 }
             }
             Command::Leave(_) | Command::Replace => return Some(End::Commanded(command)),
@@ -262,7 +264,7 @@ impl SimulatedHost {
 
     fn event_frame(&self, header: EventHeader) -> String {
         let event = self.fleet.events.write(&self.name, header);
-        if self.fleet.workload.peer == Peer::Nchan { event } else { frame::lifecycle(&event) }
+        if self.fleet.workload.peer == Peer::Nchan { event } else { up::lifecycle(&event) }
     }
 
     fn handle_frame(&mut self, text: &str) {
@@ -271,10 +273,10 @@ impl SimulatedHost {
             if text.starts_with('{') {
                 self.receive(None, NCHAN_EPOCH, text);
             }
-        } else if let Some((seq, epoch, event)) = usual_frame(text) {
+        } else if let Some((seq, epoch, event)) = down::split_lifecycle(text) {
             self.receive(Some(seq), epoch, event);
-        } else if let Some(kind) = text.strip_prefix(r#"{"kind":"presence"#) {
-            self.handle_roster(kind.starts_with("_delta"), text);
+        } else if down::is_presence(text) || down::is_presence_delta(text) {
+            self.handle_roster(down::is_presence_delta(text), text);
         } else {
             match Down::parse(text) {
                 Some(Down::Lifecycle { repeat: true, event, .. }) => self.handle_repeat(event.get()),
