@@ -23,9 +23,11 @@ pub use clock::{now, now_ms};
 pub use cluster::{Health, LogSummary, ShardHealth};
 pub use domain::{
     directory::Directory,
+    lobby::LobbyId,
     log::{self, Appended, Log, NewEvent, Page, Receipt, Retention, Stored},
     notice::{Listener, Notice},
     presence::{Claim, HelloTime, PresenceStore, Seat, SeatChange, SeatId},
+    team::{BadTeamName, TeamId},
 };
 pub use error::StoreError;
 #[allow(deprecated)]

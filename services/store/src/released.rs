@@ -8,7 +8,7 @@ use lobby_protocol::{Epoch, Head, ProjectId, Seq};
 
 #[deprecated = "use `PresenceStore`"]
 pub use crate::PresenceStore as Seats;
-use crate::{Listener, Location, Log, NewEvent, Page, Receipt, Retention, Store, StoreError};
+use crate::{Listener, LobbyId, Location, Log, NewEvent, Page, Receipt, Retention, Store, StoreError};
 
 #[deprecated = "use `HelloTime`"]
 pub type Stamp = crate::HelloTime;
@@ -64,6 +64,13 @@ impl Room for Parts {
 }
 
 impl Store {
+    #[deprecated = "use `Store::occupied_lobbies`, which has every team's"]
+    pub async fn occupied(&self) -> Vec<Result<Vec<ProjectId>, StoreError>> {
+        let of_default = |lobby: LobbyId| lobby.team.is_default().then_some(lobby.project);
+        let shards = self.occupied_lobbies().await.into_iter();
+        shards.map(|lobbies| Ok(lobbies?.into_iter().filter_map(of_default).collect())).collect()
+    }
+
     #[deprecated = "use `Store::log`, `Store::presence` and `Store::subscribe`"]
     pub fn room(&self, project: &ProjectId) -> Arc<dyn Room> {
         let (log, presence) = (self.log(project), self.presence(project));

@@ -78,10 +78,10 @@ pub async fn import(input: impl BufRead, store: &Store) -> Result<Counts, Archiv
 
 /// Whether the store has this very log. Another log of the project is an error.
 async fn has_log(store: &Store, log: &WholeLog) -> Result<bool, StoreError> {
-    match Retry::within(TIMEOUT).run(|| store.epoch_of(&log.project)).await? {
+    match Retry::within(TIMEOUT).run(|| store.epoch_of(&log.lobby)).await? {
         Some(epoch) if epoch != log.epoch => Err(StoreError::Refused(format!(
             "the store already has another log of {}; import into a store that no host has written to",
-            log.project
+            log.lobby
         ))),
         epoch => Ok(epoch.is_some()),
     }
@@ -173,7 +173,7 @@ impl<R: BufRead> Reader<R> {
                 return Err(self.wrong("this log is there twice, or its last seq is impossible"));
             }
             Line::Log { project, epoch, last } => {
-                Item::Log(WholeLog { project, epoch, last, events: self.events(last)? })
+                Item::Log(WholeLog { lobby: (&project).into(), epoch, last, events: self.events(last)? })
             }
             Line::End(counts) if counts != self.counts => return Err(self.wrong("lines are missing, or were added")),
             Line::End(_) if self.text()?.is_none() => return Ok(None),

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Retry, StoreError,
-    domain::{key::LobbyKey, log::Retention},
+    domain::{lobby::LobbyKey, log::Retention},
     engines::jetstream::{LogInfo, Phase},
 };
 
@@ -84,7 +84,7 @@ impl Shards {
 
     /// The name of the shard that owns `project`.
     pub fn locate(&self, project: &ProjectId) -> Option<String> {
-        self.0.shard_of(project)
+        self.0.shard_of(&project.into())
     }
 
     /// Whether the file has weights, regions or pins that `ring` lacks until [`Change::Apply`].

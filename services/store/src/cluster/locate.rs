@@ -11,7 +11,7 @@ use lobby_protocol::{ProjectId, Seq};
 use super::{Cluster, ShardMap, shard::Shard};
 use crate::{
     StoreError,
-    domain::key::LobbyKey,
+    domain::lobby::LobbyKey,
     engines::jetstream::{LogInfo, Phase},
 };
 

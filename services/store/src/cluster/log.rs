@@ -11,7 +11,7 @@ use crate::{
     StoreError,
     coalesced::Coalesced,
     domain::{
-        key::LobbyKey,
+        lobby::LobbyKey,
         log::{Log, NewEvent, Page, Receipt},
     },
 };

@@ -2,7 +2,7 @@ use lobby_protocol::{ProjectId, Seq};
 use serde::{Deserialize, Serialize};
 
 use super::Ring;
-use crate::hash::random_bits;
+use crate::{domain::lobby::LobbyId, hash::random_bits};
 
 /// Which shard is home and which are in the ring. It holds no credential, and every shard keeps a copy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,18 @@ pub struct ShardMap {
     pub previous: Option<Ring>,
     /// Shards that were given up, oldest first.
     pub(crate) losses: Vec<Loss>,
+    /// `None` while the deployment is in format 1, which the first release's gateways can serve too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) upgrade: Option<Upgrade>,
+}
+
+/// When a deployment took format 2.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Upgrade {
+    /// A shard whose copy of the map has this version is closed to gateways of format 1.
+    pub version: u64,
+    /// The shards that may still have logs of format 1.
+    pub shards: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,14 +50,20 @@ pub(crate) struct Route<'a> {
 impl ShardMap {
     pub(crate) fn first(home: &str, ring: Ring) -> Self {
         let deployment = format!("{:016x}", random_bits());
-        Self { deployment, version: 1, home: home.into(), ring, previous: None, losses: Vec::new() }
+        Self { deployment, version: 1, home: home.into(), ring, previous: None, losses: Vec::new(), upgrade: None }
     }
 
-    pub(crate) fn route(&self, project: &ProjectId) -> Option<Route<'_>> {
-        let owner = self.ring.owner(project)?;
-        let former = self.previous.as_ref().and_then(|previous| previous.owner(project));
+    pub(crate) fn route(&self, lobby: impl Into<LobbyId>) -> Option<Route<'_>> {
+        let lobby = &lobby.into();
+        let owner = self.ring.owner(lobby)?;
+        let former = self.previous.as_ref().and_then(|previous| previous.owner(lobby));
         // A former owner that was given up has left both rings, so it is never named here.
         Some(Route { owner, former: former.filter(|former| *former != owner) })
+    }
+
+    /// The format of what the shards hold. In format 1 logs cannot sleep or move, and there is only the default team.
+    pub fn format(&self) -> u32 {
+        if self.upgrade.is_some() { 2 } else { 1 }
     }
 
     /// Home and the shards of both rings.

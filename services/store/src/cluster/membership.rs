@@ -10,7 +10,6 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use lobby_protocol::ProjectId;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
@@ -19,7 +18,10 @@ use super::{
     shard::{Meta, Shard},
     subscription::Subscribers,
 };
-use crate::{Retry, StoreError, domain::log::Retention};
+use crate::{
+    Retry, StoreError,
+    domain::{lobby::LobbyId, log::Retention},
+};
 
 /// How long a start waits for a shard to connect.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -71,14 +73,14 @@ impl Cluster {
     }
 
     /// The name of the shard that owns `project`.
-    pub fn shard_of(&self, project: &ProjectId) -> Option<String> {
-        self.map().ok()?.ring.owner(project).map(String::from)
+    pub fn shard_of(&self, lobby: &LobbyId) -> Option<String> {
+        self.map().ok()?.ring.owner(lobby).map(String::from)
     }
 
     /// The owner, then the former owner during a move. Either is left out if the shard file lacks it.
-    pub(super) fn shards_of(&self, project: &ProjectId) -> Vec<Arc<Shard>> {
+    pub(super) fn shards_of(&self, lobby: &LobbyId) -> Vec<Arc<Shard>> {
         let Ok(map) = self.map() else { return Vec::new() };
-        let names = map.route(project).into_iter().flat_map(|route| [Some(route.owner), route.former]).flatten();
+        let names = map.route(lobby).into_iter().flat_map(|route| [Some(route.owner), route.former]).flatten();
         names.filter_map(|name| self.listed(name).ok()).collect()
     }
 

@@ -9,7 +9,7 @@ use super::shard::Shard;
 use crate::{
     StoreError,
     domain::{
-        key::LobbyKey,
+        lobby::LobbyKey,
         log::{Retention, Stored, read_in_pages},
     },
     engines::jetstream::{LogInfo, Phase},

@@ -4,26 +4,25 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use lobby_protocol::ProjectId;
 
 use super::Cluster;
 use crate::{
     StoreError,
     domain::{
-        key::LobbyKey,
+        lobby::{LobbyId, LobbyKey},
         presence::{Claim, PresenceStore, Seat, SeatChange},
     },
 };
 
 pub(crate) struct ShardedPresence {
     cluster: Arc<Cluster>,
-    project: ProjectId,
+    lobby: LobbyId,
     key: LobbyKey,
 }
 
 impl ShardedPresence {
-    pub fn new(cluster: Arc<Cluster>, project: &ProjectId) -> Self {
-        Self { cluster, project: project.clone(), key: LobbyKey::of(project) }
+    pub fn new(cluster: Arc<Cluster>, lobby: &LobbyId) -> Self {
+        Self { cluster, lobby: lobby.clone(), key: LobbyKey::of(lobby) }
     }
 }
 
@@ -31,13 +30,13 @@ impl ShardedPresence {
 impl PresenceStore for ShardedPresence {
     async fn exchange(&self, changes: &[SeatChange]) -> Result<Vec<Seat>, StoreError> {
         let map = self.cluster.map()?;
-        let owner = map.ring.owner(&self.project);
+        let owner = map.ring.owner(&self.lobby);
         let owner = owner.ok_or_else(|| StoreError::Unavailable("no shard may hold this project".into()))?;
-        self.cluster.listed(owner)?.redis.exchange(&self.key, &self.project, changes).await
+        self.cluster.listed(owner)?.redis.exchange(&self.key, &self.lobby, changes).await
     }
 
     async fn announce(&self, taken: &[Claim]) {
-        for shard in self.cluster.shards_of(&self.project) {
+        for shard in self.cluster.shards_of(&self.lobby) {
             shard.nats.announce(&self.key, taken).await;
         }
     }
@@ -45,7 +44,7 @@ impl PresenceStore for ShardedPresence {
 
 impl Cluster {
     /// Each shard's projects that have a seat.
-    pub async fn occupied(&self) -> Vec<Result<Vec<ProjectId>, StoreError>> {
+    pub async fn occupied(&self) -> Vec<Result<Vec<LobbyId>, StoreError>> {
         let Ok(map) = self.map() else { return Vec::new() };
         join_all(map.shards().map(async |name| self.listed(name)?.redis.occupied().await)).await
     }

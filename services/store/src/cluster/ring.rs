@@ -1,9 +1,8 @@
 //! Which shard owns a project: weighted rendezvous hashing. The hash is a storage format, so it must never change.
 
-use lobby_protocol::ProjectId;
 use serde::{Deserialize, Serialize};
 
-use crate::hash::digest_bits;
+use crate::{domain::lobby::LobbyId, hash::digest_bits};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -54,12 +53,14 @@ impl Ring {
     }
 
     /// `None` when the project is pinned to a region that has no shard.
-    pub fn owner(&self, project: &ProjectId) -> Option<&str> {
+    pub fn owner(&self, lobby: impl Into<LobbyId>) -> Option<&str> {
+        let lobby = lobby.into();
+        let (project, hashed) = (&lobby.project, lobby.to_bytes());
         let pins = self.pins.iter().filter(|pin| project.as_str().starts_with(&pin.prefix));
         let pin = pins.max_by_key(|pin| pin.prefix.len());
         let eligible = self.shards.iter().filter(|member| pin.is_none_or(|pin| pin.region == member.region));
         let draws = eligible.map(|member| {
-            let bits = digest_bits(format!("{}\n{}", member.name, project.as_str()).as_bytes());
+            let bits = digest_bits(&[member.name.as_bytes(), &hashed].join(&b'\n'));
             (member, u128::from(negative_log2(bits)))
         });
         // Each draw is exponentially distributed, so the least draw over weight wins in proportion to weight.
@@ -86,6 +87,8 @@ fn negative_log2(bits: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use lobby_protocol::ProjectId;
+
     use super::*;
 
     fn ring(members: &[(&str, &str, u32)], pins: &[(&str, &str)]) -> Ring {

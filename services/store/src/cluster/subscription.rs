@@ -10,13 +10,12 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use lobby_protocol::ProjectId;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Cluster, shard::Shard};
 use crate::domain::{
-    key::LobbyKey,
+    lobby::{LobbyId, LobbyKey},
     notice::{Listener, Notice},
 };
 
@@ -69,15 +68,15 @@ impl Drop for Registration<'_> {
 
 impl Cluster {
     /// Tells `listener` the lobby's news until dropped.
-    pub async fn subscribe(&self, project: &ProjectId, listener: Arc<dyn Listener>) {
-        let (subscribers, key) = (&self.subscribers, LobbyKey::of(project));
+    pub async fn subscribe(&self, lobby: &LobbyId, listener: Arc<dyn Listener>) {
+        let (subscribers, key) = (&self.subscribers, LobbyKey::of(lobby));
         let subscriber = Arc::new(Subscriber { listener, shards: Mutex::default(), reroute: Notify::new() });
         let registration =
             Registration(subscribers, (key.clone(), subscribers.next_id.fetch_add(1, Ordering::Relaxed)));
         subscribers.by_log.lock().insert(registration.1.clone(), subscriber.clone());
         let mut is_first_time = true;
         loop {
-            let shards = self.shards_of(project);
+            let shards = self.shards_of(lobby);
             subscriber.shards.lock().clone_from(&shards);
             let listening = async {
                 self.listen(&key, &shards, &*subscriber.listener, is_first_time).await;
@@ -86,7 +85,7 @@ impl Cluster {
             tokio::select! {
                 biased;
                 () = listening => {}
-                () = self.rerouted(project, &subscriber, &shards) => {}
+                () = self.rerouted(lobby, &subscriber, &shards) => {}
             }
             is_first_time = false;
         }
@@ -107,10 +106,10 @@ impl Cluster {
         }
     }
 
-    async fn rerouted(&self, project: &ProjectId, subscriber: &Subscriber, shards: &[Arc<Shard>]) {
+    async fn rerouted(&self, lobby: &LobbyId, subscriber: &Subscriber, shards: &[Arc<Shard>]) {
         loop {
             subscriber.reroute.notified().await;
-            if !self.shards_of(project).iter().map(Arc::as_ptr).eq(shards.iter().map(Arc::as_ptr)) {
+            if !self.shards_of(lobby).iter().map(Arc::as_ptr).eq(shards.iter().map(Arc::as_ptr)) {
                 return;
             }
         }

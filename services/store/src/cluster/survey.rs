@@ -10,8 +10,9 @@ use super::{Cluster, shard::Shard};
 use crate::{
     Retry, StoreError,
     domain::{
-        key::LobbyKey,
+        lobby::{LobbyId, LobbyKey},
         log::{Retention, WholeLog},
+        team::TeamId,
     },
     engines::jetstream::{Label, Phase},
 };
@@ -20,9 +21,19 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct LogSummary {
+    #[serde(skip_serializing_if = "TeamId::is_default")]
+    pub team: TeamId,
     pub project: ProjectId,
     pub shard: String,
     pub head: Head,
+    /// It has no stream of its own until its next event.
+    pub asleep: bool,
+}
+
+impl LogSummary {
+    pub fn lobby(&self) -> LobbyId {
+        LobbyId { team: self.team.clone(), project: self.project.clone() }
+    }
 }
 
 impl Cluster {
@@ -39,6 +50,8 @@ impl Cluster {
             let whole = infos.into_iter().filter(|log| log.phase != Phase::Copying && !log.is_unused());
             let summary = whole.map(|log| LogSummary {
                 head: log.head(self.retention),
+                team: TeamId::default(),
+                asleep: false,
                 project: log.label.project,
                 shard: name.into(),
             });
@@ -63,13 +76,13 @@ impl Cluster {
     }
 
     pub async fn restore(&self, log: WholeLog) -> Result<(), StoreError> {
-        let label = Label::new(&log.project, log.epoch.clone(), 0);
+        let label = Label::new(&log.lobby.project, log.epoch.clone(), 0);
         // The gateways may keep more than this command was told, and they trim what they do not.
         let retention = Retention::new(self.retention.events.max(log.events.len() as u64), self.retention.age);
         let restore = || async {
-            let nats = &self.settled_owner(&log.project).await?.nats;
+            let nats = &self.settled_owner(&log.lobby.project).await?.nats;
             // An earlier attempt's last step may have succeeded without an answer.
-            if self.epoch_of(&log.project).await?.as_ref() == Some(&log.epoch) {
+            if self.epoch_of(&log.lobby.project).await?.as_ref() == Some(&log.epoch) {
                 return Ok(());
             }
             nats.go_live(&nats.copy_in(&label, log.last, &log.events, retention).await?).await

@@ -1,7 +1,8 @@
 //! What Lobby keeps: types, the traits that engines implement, and the rules that are the same over all of them.
 
 pub mod directory;
-pub mod key;
+pub mod lobby;
 pub mod log;
 pub mod notice;
 pub mod presence;
+pub mod team;

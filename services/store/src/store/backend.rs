@@ -1,12 +1,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lobby_protocol::{Epoch, ProjectId};
+use lobby_protocol::Epoch;
 
 use crate::{
     StoreError,
     cluster::{Health, LogSummary},
     domain::{
+        lobby::LobbyId,
         log::{Log, WholeLog},
         notice::Listener,
         presence::PresenceStore,
@@ -16,26 +17,26 @@ use crate::{
 /// What the front door asks of the embedded store and of a cluster alike.
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
-    fn log(self: Arc<Self>, project: &ProjectId) -> Arc<dyn Log>;
+    fn log(self: Arc<Self>, lobby: &LobbyId) -> Arc<dyn Log>;
 
-    fn presence(self: Arc<Self>, project: &ProjectId) -> Option<Arc<dyn PresenceStore>>;
+    fn presence(self: Arc<Self>, lobby: &LobbyId) -> Option<Arc<dyn PresenceStore>>;
 
-    async fn subscribe(&self, project: &ProjectId, listener: Arc<dyn Listener>);
+    async fn subscribe(&self, lobby: &LobbyId, listener: Arc<dyn Listener>);
 
     fn health(&self) -> Health;
 
-    fn shard_of(&self, project: &ProjectId) -> Option<String>;
+    fn shard_of(&self, lobby: &LobbyId) -> Option<String>;
 
     /// Every log that can be reached, and why any shard cannot.
     async fn logs(&self) -> (Vec<LogSummary>, Vec<StoreError>);
 
     /// Each shard's projects that have a seat, where seats are shared.
-    async fn occupied(&self) -> Vec<Result<Vec<ProjectId>, StoreError>> {
+    async fn occupied(&self) -> Vec<Result<Vec<LobbyId>, StoreError>> {
         Vec::new()
     }
 
     /// The epoch of the project's log, unless it has none or only a restore that was cut short.
-    async fn epoch_of(&self, project: &ProjectId) -> Result<Option<Epoch>, StoreError>;
+    async fn epoch_of(&self, lobby: &LobbyId) -> Result<Option<Epoch>, StoreError>;
 
     /// Makes a log that does not exist yet, all or nothing as far as readers can tell.
     async fn restore(&self, log: WholeLog) -> Result<(), StoreError>;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lobby_protocol::{Epoch, ProjectId};
+use lobby_protocol::Epoch;
 
 use super::backend::Backend;
 use crate::{
     StoreError,
     cluster::{Health, LogSummary, ShardHealth},
     domain::{
+        lobby::LobbyId,
         log::{Log, WholeLog},
         notice::Listener,
         presence::PresenceStore,
@@ -21,16 +22,16 @@ const SHARD_NAME: &str = "embedded";
 
 #[async_trait]
 impl Backend for Sqlite {
-    fn log(self: Arc<Self>, project: &ProjectId) -> Arc<dyn Log> {
-        Arc::new(self.log(project))
+    fn log(self: Arc<Self>, lobby: &LobbyId) -> Arc<dyn Log> {
+        Arc::new(self.log(lobby))
     }
 
-    fn presence(self: Arc<Self>, _: &ProjectId) -> Option<Arc<dyn PresenceStore>> {
+    fn presence(self: Arc<Self>, _: &LobbyId) -> Option<Arc<dyn PresenceStore>> {
         None
     }
 
-    async fn subscribe(&self, project: &ProjectId, listener: Arc<dyn Listener>) {
-        self.subscribe(project, listener).await;
+    async fn subscribe(&self, lobby: &LobbyId, listener: Arc<dyn Listener>) {
+        self.subscribe(lobby, listener).await;
     }
 
     fn health(&self) -> Health {
@@ -48,20 +49,26 @@ impl Backend for Sqlite {
         Health { map_version: Some(1), moving: false, shards: vec![shard] }
     }
 
-    fn shard_of(&self, _: &ProjectId) -> Option<String> {
+    fn shard_of(&self, _: &LobbyId) -> Option<String> {
         Some(SHARD_NAME.into())
     }
 
     async fn logs(&self) -> (Vec<LogSummary>, Vec<StoreError>) {
-        let summary = |(project, head)| LogSummary { project, shard: SHARD_NAME.into(), head };
+        let summary = |(LobbyId { team, project }, head)| LogSummary {
+            team,
+            project,
+            shard: SHARD_NAME.into(),
+            head,
+            asleep: false,
+        };
         match self.heads().await {
             Ok(heads) => (heads.into_iter().map(summary).collect(), Vec::new()),
             Err(error) => (Vec::new(), vec![error]),
         }
     }
 
-    async fn epoch_of(&self, project: &ProjectId) -> Result<Option<Epoch>, StoreError> {
-        Ok(self.head(project).await?.epoch)
+    async fn epoch_of(&self, lobby: &LobbyId) -> Result<Option<Epoch>, StoreError> {
+        Ok(self.head(lobby).await?.epoch)
     }
 
     async fn restore(&self, log: WholeLog) -> Result<(), StoreError> {

@@ -6,7 +6,7 @@ mod sharded;
 
 use std::{path::PathBuf, sync::Arc};
 
-use lobby_protocol::{Epoch, ProjectId};
+use lobby_protocol::Epoch;
 
 use self::backend::Backend;
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
     cluster::{Cluster, Health, IfEmpty, LogSummary, ShardFile},
     domain::{
         directory::{Directory, records::Records},
+        lobby::LobbyId,
         log::{Log, Retention, WholeLog},
         notice::Listener,
         presence::PresenceStore,
@@ -87,22 +88,22 @@ impl Store {
     }
 
     /// Costs nothing until it is used.
-    pub fn log(&self, project: &ProjectId) -> Arc<dyn Log> {
-        self.backend.clone().log(project)
+    pub fn log(&self, lobby: impl Into<LobbyId>) -> Arc<dyn Log> {
+        self.backend.clone().log(&lobby.into())
     }
 
     /// Where gateways share the lobby's seats. `None` when there is only one gateway, whose memory holds them all.
-    pub fn presence(&self, project: &ProjectId) -> Option<Arc<dyn PresenceStore>> {
-        self.backend.clone().presence(project)
+    pub fn presence(&self, lobby: impl Into<LobbyId>) -> Option<Arc<dyn PresenceStore>> {
+        self.backend.clone().presence(&lobby.into())
     }
 
     /// Tells `listener` the lobby's news until dropped.
-    pub async fn subscribe(&self, project: &ProjectId, listener: Arc<dyn Listener>) {
-        self.backend.subscribe(project, listener).await;
+    pub async fn subscribe(&self, lobby: impl Into<LobbyId>, listener: Arc<dyn Listener>) {
+        self.backend.subscribe(&lobby.into(), listener).await;
     }
 
-    pub(crate) async fn epoch_of(&self, project: &ProjectId) -> Result<Option<Epoch>, StoreError> {
-        self.backend.epoch_of(project).await
+    pub(crate) async fn epoch_of(&self, lobby: impl Into<LobbyId>) -> Result<Option<Epoch>, StoreError> {
+        self.backend.epoch_of(&lobby.into()).await
     }
 
     pub(crate) async fn restore(&self, log: WholeLog) -> Result<(), StoreError> {
@@ -117,22 +118,24 @@ impl Store {
         self.backend.health()
     }
 
-    /// The name of the shard that owns `project`, once there is a shard map.
-    pub fn shard_of(&self, project: &ProjectId) -> Option<String> {
-        self.backend.shard_of(project)
+    /// The name of the shard that owns the lobby, once there is a shard map.
+    pub fn shard_of(&self, lobby: impl Into<LobbyId>) -> Option<String> {
+        self.backend.shard_of(&lobby.into())
     }
 
     /// Every log that can be reached, by project, and why any shard cannot be.
     pub async fn logs(&self) -> (Vec<LogSummary>, Vec<StoreError>) {
         let (mut logs, problems) = self.backend.logs().await;
         // A log that is being moved is on two shards; the longer copy is the true one.
-        logs.sort_by(|one, other| one.project.cmp(&other.project).then(other.head.last.cmp(&one.head.last)));
-        logs.dedup_by(|later, earlier| later.project == earlier.project);
+        logs.sort_by(|one, other| {
+            (&one.team, &one.project).cmp(&(&other.team, &other.project)).then(other.head.last.cmp(&one.head.last))
+        });
+        logs.dedup_by(|later, earlier| later.lobby() == earlier.lobby());
         (logs, problems)
     }
 
     /// For each shard, its projects that have a seat on any gateway. The embedded store keeps no seats.
-    pub async fn occupied(&self) -> Vec<Result<Vec<ProjectId>, StoreError>> {
+    pub async fn occupied_lobbies(&self) -> Vec<Result<Vec<LobbyId>, StoreError>> {
         self.backend.occupied().await
     }
 

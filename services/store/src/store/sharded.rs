@@ -1,13 +1,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lobby_protocol::{Epoch, ProjectId};
+use lobby_protocol::Epoch;
 
 use super::backend::Backend;
 use crate::{
     StoreError,
     cluster::{Cluster, Health, LogSummary, ShardedLog, ShardedPresence},
     domain::{
+        lobby::LobbyId,
         log::{Log, WholeLog},
         notice::Listener,
         presence::PresenceStore,
@@ -16,36 +17,36 @@ use crate::{
 
 #[async_trait]
 impl Backend for Cluster {
-    fn log(self: Arc<Self>, project: &ProjectId) -> Arc<dyn Log> {
-        Arc::new(ShardedLog::new(self, project))
+    fn log(self: Arc<Self>, lobby: &LobbyId) -> Arc<dyn Log> {
+        Arc::new(ShardedLog::new(self, &lobby.project))
     }
 
-    fn presence(self: Arc<Self>, project: &ProjectId) -> Option<Arc<dyn PresenceStore>> {
-        Some(Arc::new(ShardedPresence::new(self, project)))
+    fn presence(self: Arc<Self>, lobby: &LobbyId) -> Option<Arc<dyn PresenceStore>> {
+        Some(Arc::new(ShardedPresence::new(self, lobby)))
     }
 
-    async fn subscribe(&self, project: &ProjectId, listener: Arc<dyn Listener>) {
-        self.subscribe(project, listener).await;
+    async fn subscribe(&self, lobby: &LobbyId, listener: Arc<dyn Listener>) {
+        self.subscribe(lobby, listener).await;
     }
 
     fn health(&self) -> Health {
         self.health()
     }
 
-    fn shard_of(&self, project: &ProjectId) -> Option<String> {
-        self.shard_of(project)
+    fn shard_of(&self, lobby: &LobbyId) -> Option<String> {
+        self.shard_of(lobby)
     }
 
     async fn logs(&self) -> (Vec<LogSummary>, Vec<StoreError>) {
         self.logs().await
     }
 
-    async fn occupied(&self) -> Vec<Result<Vec<ProjectId>, StoreError>> {
+    async fn occupied(&self) -> Vec<Result<Vec<LobbyId>, StoreError>> {
         self.occupied().await
     }
 
-    async fn epoch_of(&self, project: &ProjectId) -> Result<Option<Epoch>, StoreError> {
-        self.epoch_of(project).await
+    async fn epoch_of(&self, lobby: &LobbyId) -> Result<Option<Epoch>, StoreError> {
+        self.epoch_of(&lobby.project).await
     }
 
     async fn restore(&self, log: WholeLog) -> Result<(), StoreError> {

@@ -8,10 +8,11 @@ use std::ops::RangeInclusive;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use lobby_protocol::{Epoch, Head, ProjectId, Seq};
+use lobby_protocol::{Epoch, Head, Seq};
 
 pub(crate) use self::paging::read_in_pages;
 pub use self::{paging::read_range, retention::Retention};
+use super::lobby::LobbyId;
 use crate::{StoreError, hash::digest};
 
 /// An event on its way into a log. Submitting the same one again stores it once.
@@ -68,7 +69,7 @@ pub struct Page {
 
 /// A log with all that it keeps, as an export holds it.
 pub(crate) struct WholeLog {
-    pub project: ProjectId,
+    pub lobby: LobbyId,
     pub epoch: Epoch,
     pub last: Seq,
     /// Dense, and ending at `last` unless empty.

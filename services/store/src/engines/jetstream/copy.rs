@@ -17,7 +17,7 @@ use crate::{
     StoreError,
     clock::now_ms,
     domain::{
-        key::LobbyKey,
+        lobby::LobbyKey,
         log::{Retention, Stored},
     },
 };

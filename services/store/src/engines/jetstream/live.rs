@@ -9,7 +9,7 @@ use lobby_protocol::Epoch;
 use super::{connection::JetStream, log::TRACE_HEADER};
 use crate::{
     domain::{
-        key::LobbyKey,
+        lobby::LobbyKey,
         notice::{Listener, Notice},
         presence::{Claim, HelloTime, SeatId},
     },

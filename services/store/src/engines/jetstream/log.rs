@@ -13,7 +13,7 @@ use super::connection::JetStream;
 use crate::{
     StoreError,
     domain::{
-        key::LobbyKey,
+        lobby::LobbyKey,
         log::{Appended, NewEvent, Retention},
     },
     hash::random_bits,

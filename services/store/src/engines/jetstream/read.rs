@@ -12,7 +12,7 @@ use super::connection::{JetStream, REQUEST_TIMEOUT};
 use crate::{
     StoreError,
     domain::{
-        key::LobbyKey,
+        lobby::LobbyKey,
         log::{Page, Stored},
     },
 };

@@ -8,13 +8,13 @@ use fred::{
     util::redis_keyslot,
 };
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
-use lobby_protocol::{ProjectId, text::one_line};
+use lobby_protocol::text::one_line;
 
 use super::address::RedisAddress;
 use crate::{
     StoreError,
     domain::{
-        key::LobbyKey,
+        lobby::{LobbyId, LobbyKey},
         presence::{Claim, HelloTime, Seat, SeatChange, SeatId},
     },
     hash::random_bits,
@@ -133,13 +133,13 @@ impl Redis {
 
     pub async fn exchange(
         &self,
-        lobby: &LobbyKey,
-        project: &ProjectId,
+        key: &LobbyKey,
+        lobby: &LobbyId,
         changes: &[SeatChange],
     ) -> Result<Vec<Seat>, StoreError> {
         self.require_connection()?;
-        let index = format!("lobby:1:{{{lobby}}}");
-        let mut arguments = vec![Value::from(HelloTime::DIGITS as i64), project.as_str().into()];
+        let index = format!("lobby:1:{{{key}}}");
+        let mut arguments = vec![Value::from(HelloTime::DIGITS as i64), Value::Bytes(lobby.to_bytes().into())];
         for change in changes {
             let (claim, presence, ttl) = match change {
                 SeatChange::Hold(seat) => (seat.claim, seat.presence.as_deref(), seat.ttl.as_millis().max(1) as i64),
@@ -157,7 +157,7 @@ impl Redis {
     }
 
     /// The projects that have a seat.
-    pub async fn occupied(&self) -> Result<Vec<ProjectId>, StoreError> {
+    pub async fn occupied(&self) -> Result<Vec<LobbyId>, StoreError> {
         self.require_connection()?;
         let (pattern, page) = ("lobby:1:*:project", Some(1000));
         let keys = if self.client.is_clustered() {
@@ -165,10 +165,10 @@ impl Redis {
         } else {
             self.client.scan_buffered(pattern, page, None).boxed()
         };
-        let ids = keys.map_ok(|key| self.client.get::<Option<String>, _>(key)).try_buffer_unordered(64);
+        let ids = keys.map_ok(|key| self.client.get::<Option<Vec<u8>>, _>(key)).try_buffer_unordered(64);
         let ids = tokio::time::timeout(SCAN_TIMEOUT, ids.try_collect::<Vec<_>>()).await;
         let ids = ids.map_err(|error| self.unavailable(error))?.map_err(|error| self.unavailable(error))?;
-        Ok(ids.iter().flatten().filter_map(|id| ProjectId::new(id).ok()).collect())
+        Ok(ids.iter().flatten().filter_map(|id| LobbyId::from_bytes(id)).collect())
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::ops::RangeInclusive;
 
-use lobby_protocol::{Epoch, Head, ProjectId, Seq};
+use lobby_protocol::{Epoch, Head, Seq};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use crate::{
     StoreError,
     clock::now_ms,
-    domain::log::{Appended, NewEvent, Page, Retention, Stored, WholeLog},
+    domain::{
+        lobby::LobbyId,
+        log::{Appended, NewEvent, Page, Retention, Stored, WholeLog},
+    },
     hash::random_bits,
 };
 
@@ -30,17 +33,23 @@ pub fn parse_epoch(text: &str) -> Result<Epoch, StoreError> {
     Epoch::new(text).ok_or_else(|| StoreError::damaged("the database", "an epoch is malformed"))
 }
 
-fn find(database: &Connection, project: &ProjectId) -> Result<Option<Log>, StoreError> {
+fn find(database: &Connection, lobby: &LobbyId) -> Result<Option<Log>, StoreError> {
     let found = database
-        .prepare_cached("SELECT id, epoch, last FROM logs WHERE project = ?")?
-        .query_row([project.as_str()], |row| Ok((row.get(0)?, row.get::<_, String>(1)?, unsigned(row, 2)?)))
+        .prepare_cached("SELECT id, epoch, last FROM logs WHERE team = ? AND project = ?")?
+        .query_row([lobby.team.as_str(), lobby.project.as_str()], |row| {
+            Ok((row.get(0)?, row.get::<_, String>(1)?, unsigned(row, 2)?))
+        })
         .optional()?;
     found.map(|(id, epoch, last)| Ok(Log { id, epoch: parse_epoch(&epoch)?, last })).transpose()
 }
 
-fn create(database: &Connection, project: &ProjectId, epoch: Epoch, last: Seq) -> Result<Log, StoreError> {
-    let mut insert = database.prepare_cached("INSERT INTO logs (project, epoch, last) VALUES (?, ?, ?)")?;
-    Ok(Log { id: insert.insert(params![project.as_str(), epoch.as_str(), last as i64])?, epoch, last })
+fn create(database: &Connection, lobby: &LobbyId, epoch: Epoch, last: Seq) -> Result<Log, StoreError> {
+    let mut insert = database.prepare_cached("INSERT INTO logs (team, project, epoch, last) VALUES (?, ?, ?, ?)")?;
+    Ok(Log {
+        id: insert.insert(params![lobby.team.as_str(), lobby.project.as_str(), epoch.as_str(), last as i64])?,
+        epoch,
+        last,
+    })
 }
 
 /// Applies the retention itself, so that the answer does not depend on when the last sweep ran.
@@ -53,28 +62,31 @@ fn first_kept(database: &Connection, log: &Log, retention: Retention) -> Result<
     Ok(first.unwrap_or(log.last + 1))
 }
 
-pub fn head(database: &Connection, project: &ProjectId, retention: Retention) -> Result<Head, StoreError> {
-    let Some(log) = find(database, project)? else { return Ok(Head::vacant(0)) };
+pub fn head(database: &Connection, lobby: &LobbyId, retention: Retention) -> Result<Head, StoreError> {
+    let Some(log) = find(database, lobby)? else { return Ok(Head::vacant(0)) };
     Ok(Head { first: first_kept(database, &log, retention)?, last: log.last, epoch: Some(log.epoch) })
 }
 
-pub fn heads(database: &Connection, retention: Retention) -> Result<Vec<(ProjectId, Head)>, StoreError> {
-    let mut projects = database.prepare_cached("SELECT project FROM logs")?;
-    let projects = projects.query_map([], |row| row.get::<_, String>(0))?.map(|project| {
-        let project = ProjectId::new(&project?).map_err(|error| StoreError::damaged("the database", error))?;
-        head(database, &project, retention).map(|head| (project, head))
+pub fn heads(database: &Connection, retention: Retention) -> Result<Vec<(LobbyId, Head)>, StoreError> {
+    let mut names = database.prepare_cached("SELECT team, project FROM logs")?;
+    let heads = names.query_map([], |row| <(String, String)>::try_from(row))?.map(|names| {
+        let (team, project) = names?;
+        let team = team.try_into().map_err(|error| StoreError::damaged("the database", error))?;
+        let project = project.try_into().map_err(|error| StoreError::damaged("the database", error))?;
+        let lobby = LobbyId { team, project };
+        head(database, &lobby, retention).map(|head| (lobby, head))
     });
-    projects.collect()
+    heads.collect()
 }
 
 pub fn read(
     database: &Connection,
-    project: &ProjectId,
+    lobby: &LobbyId,
     epoch: &Epoch,
     seqs: RangeInclusive<Seq>,
     retention: Retention,
 ) -> Result<Page, StoreError> {
-    let log = find(database, project)?.filter(|log| log.epoch == *epoch);
+    let log = find(database, lobby)?.filter(|log| log.epoch == *epoch);
     let log = log.ok_or_else(|| StoreError::Unavailable("the project has another log now".into()))?;
     let first = first_kept(database, &log, retention)?.max(*seqs.start());
     let events = database
@@ -89,13 +101,13 @@ pub fn read(
 
 pub fn append(
     database: &Connection,
-    project: &ProjectId,
+    lobby: &LobbyId,
     event: &NewEvent,
     retention: Retention,
 ) -> Result<Appended, StoreError> {
-    let log = match find(database, project)? {
+    let log = match find(database, lobby)? {
         Some(log) => log,
-        None => create(database, project, Epoch::from_random(random_bits()), 0)?,
+        None => create(database, lobby, Epoch::from_random(random_bits()), 0)?,
     };
     let now = now_ms() as i64;
     let window_start = now - retention.duplicate_window().as_millis() as i64;
@@ -122,7 +134,7 @@ fn insert(database: &Connection, log: &Log, seq: Seq, received: i64, json: &[u8]
 }
 
 pub fn restore(database: &Connection, whole: &WholeLog) -> Result<(), StoreError> {
-    let log = create(database, &whole.project, whole.epoch.clone(), whole.last)?;
+    let log = create(database, &whole.lobby, whole.epoch.clone(), whole.last)?;
     whole.events.iter().try_for_each(|event| insert(database, &log, event.seq, event.received_ms as i64, &event.json))
 }
 

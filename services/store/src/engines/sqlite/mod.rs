@@ -19,7 +19,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use lobby_protocol::{Epoch, Head, ProjectId, Seq};
+use lobby_protocol::{Epoch, Head, Seq};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
@@ -27,6 +27,7 @@ use self::worker::Worker;
 use crate::{
     StoreError,
     domain::{
+        lobby::LobbyId,
         log::{Appended, Log, NewEvent, Page, Receipt, Retention, WholeLog},
         notice::{Listener, Notice},
     },
@@ -37,7 +38,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(60);
 pub(crate) struct Sqlite {
     worker: Worker,
     retention: Retention,
-    listeners: Mutex<HashMap<ProjectId, Vec<Arc<dyn Listener>>>>,
+    listeners: Mutex<HashMap<LobbyId, Vec<Arc<dyn Listener>>>>,
     log_count: AtomicU64,
 }
 
@@ -69,23 +70,23 @@ impl Sqlite {
         tokio::spawn(sweep(Arc::downgrade(self)));
     }
 
-    pub fn log(self: Arc<Self>, project: &ProjectId) -> SqliteLog {
-        SqliteLog { store: self, project: project.clone() }
+    pub fn log(self: Arc<Self>, lobby: &LobbyId) -> SqliteLog {
+        SqliteLog { store: self, lobby: lobby.clone() }
     }
 
     /// Tells `listener` of the project's events until dropped.
-    pub async fn subscribe(&self, project: &ProjectId, listener: Arc<dyn Listener>) {
-        self.listeners.lock().entry(project.clone()).or_default().push(listener.clone());
-        let _subscription = Subscription(self, project, listener);
+    pub async fn subscribe(&self, lobby: &LobbyId, listener: Arc<dyn Listener>) {
+        self.listeners.lock().entry(lobby.clone()).or_default().push(listener.clone());
+        let _subscription = Subscription(self, lobby, listener);
         std::future::pending().await
     }
 
-    pub async fn head(&self, project: &ProjectId) -> Result<Head, StoreError> {
-        let (project, retention) = (project.clone(), self.retention);
-        self.worker.read(move |database| logs::head(database, &project, retention)).await
+    pub async fn head(&self, lobby: &LobbyId) -> Result<Head, StoreError> {
+        let (lobby, retention) = (lobby.clone(), self.retention);
+        self.worker.read(move |database| logs::head(database, &lobby, retention)).await
     }
 
-    pub async fn heads(&self) -> Result<Vec<(ProjectId, Head)>, StoreError> {
+    pub async fn heads(&self) -> Result<Vec<(LobbyId, Head)>, StoreError> {
         let retention = self.retention;
         self.worker.read(move |database| logs::heads(database, retention)).await
     }
@@ -103,12 +104,12 @@ impl Sqlite {
         self.worker.failing()
     }
 
-    fn tell(&self, project: &ProjectId, appended: &Appended, event: &NewEvent) {
+    fn tell(&self, lobby: &LobbyId, appended: &Appended, event: &NewEvent) {
         if appended.duplicate {
             return;
         }
         self.log_count.fetch_add(u64::from(appended.seq == 1), Ordering::Relaxed);
-        for listener in self.listeners.lock().get(project).into_iter().flatten() {
+        for listener in self.listeners.lock().get(lobby).into_iter().flatten() {
             let trace = event.trace.as_deref();
             listener.hear(Notice::Event { epoch: &appended.epoch, seq: appended.seq, json: &event.json, trace });
         }
@@ -128,16 +129,16 @@ async fn sweep(sqlite: Weak<Sqlite>) {
 }
 
 /// Keeps a listener registered while it lives.
-struct Subscription<'a>(&'a Sqlite, &'a ProjectId, Arc<dyn Listener>);
+struct Subscription<'a>(&'a Sqlite, &'a LobbyId, Arc<dyn Listener>);
 
 impl Drop for Subscription<'_> {
     fn drop(&mut self) {
-        let Self(sqlite, project, listener) = self;
+        let Self(sqlite, lobby, listener) = self;
         let mut lobbies = sqlite.listeners.lock();
-        if let Some(listeners) = lobbies.get_mut(*project) {
+        if let Some(listeners) = lobbies.get_mut(*lobby) {
             listeners.retain(|other| !Arc::ptr_eq(other, listener));
             if listeners.is_empty() {
-                lobbies.remove(*project);
+                lobbies.remove(*lobby);
             }
         }
     }
@@ -145,23 +146,23 @@ impl Drop for Subscription<'_> {
 
 pub(crate) struct SqliteLog {
     store: Arc<Sqlite>,
-    project: ProjectId,
+    lobby: LobbyId,
 }
 
 #[async_trait]
 impl Log for SqliteLog {
     async fn head(&self) -> Result<Head, StoreError> {
-        self.store.head(&self.project).await
+        self.store.head(&self.lobby).await
     }
 
     async fn read(&self, epoch: &Epoch, seqs: RangeInclusive<Seq>) -> Result<Page, StoreError> {
-        let (project, epoch, retention) = (self.project.clone(), epoch.clone(), self.store.retention);
-        self.store.worker.read(move |database| logs::read(database, &project, &epoch, seqs, retention)).await
+        let (lobby, epoch, retention) = (self.lobby.clone(), epoch.clone(), self.store.retention);
+        self.store.worker.read(move |database| logs::read(database, &lobby, &epoch, seqs, retention)).await
     }
 
     async fn submit(&self, event: &NewEvent) -> Result<Receipt, StoreError> {
         let (store, retention) = (self.store.clone(), self.store.retention);
-        let to_store = Arc::new((self.project.clone(), event.clone()));
+        let to_store = Arc::new((self.lobby.clone(), event.clone()));
         let to_tell = to_store.clone();
         let receipt = self.store.worker.submit(
             move |database| logs::append(database, &to_store.0, &to_store.1, retention),
@@ -179,7 +180,7 @@ mod tests {
     async fn a_full_disk_refuses_an_event_uses_up_no_seq_and_heals_with_room() {
         let folder = tempfile::tempdir().unwrap();
         let store = Sqlite::open(folder.path(), Retention::default()).unwrap();
-        let log = store.clone().log(&ProjectId::new("p").unwrap());
+        let log = store.clone().log(&(&"p".parse::<lobby_protocol::ProjectId>().unwrap()).into());
         let append = async || log.submit(&NewEvent::new("x".repeat(50_000), false)).await?.await;
         // SQLite reports this limit as it does a full disk.
         let allow = |pages: u32| store.worker.read(move |it| Ok(it.pragma_update(None, "max_page_count", pages)?));

@@ -5,7 +5,8 @@ use rusqlite::Connection;
 use crate::StoreError;
 
 /// Append to this list; never edit an entry that has been released.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE logs (
         id INTEGER PRIMARY KEY,
         project TEXT NOT NULL UNIQUE,
@@ -34,7 +35,24 @@ const MIGRATIONS: &[&str] = &["
     ) STRICT;
     CREATE TABLE directory (epoch TEXT NOT NULL) STRICT;
     INSERT INTO directory VALUES (lower(hex(randomblob(6))));
-"];
+",
+    "
+    CREATE TABLE teams_logs (
+        id INTEGER PRIMARY KEY,
+        team TEXT NOT NULL,
+        project TEXT NOT NULL,
+        epoch TEXT NOT NULL,
+        last INTEGER NOT NULL,
+        -- Set by an import: the log that this one continues, and where it left it.
+        parent_epoch TEXT,
+        parent_last INTEGER,
+        UNIQUE (team, project)
+    ) STRICT;
+    INSERT INTO teams_logs (id, team, project, epoch, last) SELECT id, 'default', project, epoch, last FROM logs;
+    DROP TABLE logs;
+    ALTER TABLE teams_logs RENAME TO logs;
+",
+];
 
 pub fn migrate(database: &mut Connection) -> Result<(), StoreError> {
     let applied: u32 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
