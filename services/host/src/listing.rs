@@ -75,15 +75,11 @@ impl FromStr for Listing {
         Ok(Self(Arc::new(Parts {
             id: object.identity("id").ok_or(BadListing::NoId)?.into(),
             host: object.text("host").map(Into::into),
-            project: ProjectId::of_listing(&object).filter(fits_in_a_path),
+            // A lobby that some hosts can never open would keep them polling.
+            project: ProjectId::of_listing(&object).filter(|project| project.usual_path().is_some()),
             record: Record::compact(json),
         })))
     }
-}
-
-/// A gateway's limit counts the percent-encoded form. A lobby that can never open would keep every host polling.
-fn fits_in_a_path(project: &ProjectId) -> bool {
-    ProjectId::from_path(&project.to_path()).is_ok()
 }
 
 /// What happened to a channel.

@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode_byte, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::{json::Object, text::printable};
@@ -20,6 +20,9 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b')');
 
 /// The name of a project's lobby: any non-empty text, compared exactly. `Display` escapes control characters.
+///
+/// [`ProjectId::new`] and `parse` are for input, and take only ids that a gateway does. `TryFrom<String>` and serde are
+/// for what is stored, and take any 1,024 characters: an import may have stored an id that no path can hold.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ProjectId(Arc<str>);
@@ -37,7 +40,13 @@ pub enum BadProjectId {
 }
 
 impl ProjectId {
+    /// Refuses an id that a gateway would refuse in every spelling.
     pub fn new(id: &str) -> Result<Self, BadProjectId> {
+        let project = Self::stored(id)?;
+        if project.shortest_path().chars().count() > MOST_CHARS { Err(BadProjectId::TooLong) } else { Ok(project) }
+    }
+
+    fn stored(id: &str) -> Result<Self, BadProjectId> {
         match id.chars().count() {
             0 => Err(BadProjectId::Empty),
             1..=MOST_CHARS => Ok(Self(id.into())),
@@ -58,19 +67,39 @@ impl ProjectId {
     }
 
     /// `github:` and the listing's `repo` in lower case; without one, its `host` and `root` (else `project`) as a
-    /// JSON array. `None` when the listing has none of these, or the id would be too long.
+    /// JSON array. `None` when the listing has none of these, or the id would have over 1,024 characters.
+    /// Listings are stored, and tokens judge them by this id, so it need not fit in a path.
     pub fn of_listing(listing: &Object<'_>) -> Option<Self> {
         let filled = |name| listing.text(name).filter(|text| !text.is_empty());
         let id = match filled("repo") {
             Some(repo) => format!("github:{}", repo.to_lowercase()),
             None => serde_json::to_string(&[filled("host")?, filled("root").or_else(|| filled("project"))?]).ok()?,
         };
-        Self::new(&id).ok()
+        Self::stored(&id).ok()
     }
 
-    /// The id as it goes after `/lobbies/`.
+    /// The id as it goes after `/lobbies/`: in its usual spelling if that fits, and otherwise in its shortest.
     pub fn to_path(&self) -> String {
-        utf8_percent_encode(&self.0, ESCAPED).to_string()
+        self.usual_path().unwrap_or_else(|| self.shortest_path())
+    }
+
+    /// The spelling that every client and proxy can send. `None` when it is over the limit.
+    pub fn usual_path(&self) -> Option<String> {
+        Some(utf8_percent_encode(&self.0, ESCAPED).to_string()).filter(|path| path.len() <= MOST_CHARS)
+    }
+
+    /// Escapes only what a gateway's HTTP parser and router do not take as it is.
+    fn shortest_path(&self) -> String {
+        let mut path = String::with_capacity(self.0.len());
+        for character in self.0.chars() {
+            match character {
+                '\0'..=' ' | '\x7f' | '#' | '%' | '/' | '<' | '>' | '?' | '`' => {
+                    path.push_str(percent_encode_byte(character as u8))
+                }
+                _ => path.push(character),
+            }
+        }
+        path
     }
 
     pub fn as_str(&self) -> &str {
@@ -82,7 +111,7 @@ impl TryFrom<String> for ProjectId {
     type Error = BadProjectId;
 
     fn try_from(id: String) -> Result<Self, BadProjectId> {
-        Self::new(&id)
+        Self::stored(&id)
     }
 }
 

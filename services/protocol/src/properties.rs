@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Epoch, Head, Limits, Resume, Seq, down, resume,
+    Epoch, Head, Limits, ProjectId, Resume, Seq, down, resume,
     up::{self, ErrorCode, Up},
 };
 
@@ -140,4 +140,24 @@ fn a_host_is_replayed_exactly_what_it_missed_or_is_told_to_resync() {
         };
         assert_eq!(given, owed, "seed {seed}: {since:?} {epoch:?} {head:?}");
     });
+}
+
+/// Around the limit in one spelling or another.
+fn long_id(rng: &mut Rng) -> String {
+    let characters = ['a', ':', '"', 'ë', '🙂', '/', ' ', '%', '?', '\n'];
+    let characters = &characters[..rng.usize(1..=characters.len())];
+    (0..rng.usize(1..=1024)).filter_map(|_| rng.choice(characters)).collect()
+}
+
+#[test]
+fn a_new_id_survives_the_wire_and_any_stored_id_can_be_read() {
+    for seed in 0..500 {
+        let id = long_id(&mut Rng::with_seed(seed));
+        let stored: ProjectId = serde_json::from_value(id.clone().into()).unwrap();
+        assert_eq!(stored.as_str(), id, "seed {seed}");
+        assert_eq!(ProjectId::new(&id), ProjectId::from_path(&stored.to_path()), "seed {seed}");
+        let escapes = id.matches(['/', ' ', '%', '?', '\n']).count();
+        let fits = id.chars().count() + 2 * escapes <= 1024;
+        assert_eq!(ProjectId::new(&id).ok(), fits.then_some(stored), "seed {seed}");
+    }
 }

@@ -2,8 +2,11 @@
 
 use std::time::Instant;
 
-use lobby_host::{Change, Client, Config, Credential, Host, HostName, Kind, Problem, Snapshot, Update, Updates};
+use lobby_host::{
+    Change, Client, Config, Credential, Host, HostName, Kind, Problem, ProjectId, Snapshot, Update, Updates,
+};
 use serde_json::json;
+use tokio_tungstenite::tungstenite::http::Uri;
 
 use super::teammate::{APP, kinds, listing};
 use crate::harness::{Gateway, PATIENCE, SECRET, Stack, Store, within};
@@ -100,4 +103,19 @@ async fn a_host_that_changes_directory_publishes_there_and_forgets_the_former() 
     within(PATIENCE, "the move", ann.settled()).await;
     assert_eq!(Vec::from_iter(ann.snapshot().directory().channels().map(|listing| listing.id())), ["c0"]);
     assert_eq!(kinds(&reader.events(1).await), ["created c0"]);
+}
+
+#[tokio::test]
+async fn the_longest_id_of_any_character_can_be_joined() {
+    let stack = Stack::start(Store::Embedded, &[]).await;
+    let client = client(stack.any());
+    for character in ('\0'..='\u{80}').chain(['ë', '\u{2028}', '🙂']) {
+        let id = |length| ProjectId::new(&character.to_string().repeat(length));
+        let longest = id(1024).or_else(|_| id(1024 / 3)).unwrap();
+        assert!(client.open(&longest).await.is_ok(), "{character:?}");
+        // Only what no path segment can hold as it is may cost three characters.
+        let is_taken_raw =
+            format!("http://gateway/a{character}").parse::<Uri>().is_ok_and(|uri| uri.path().ends_with(character));
+        assert_eq!(id(1024).is_ok(), is_taken_raw && !matches!(character, '%' | '/'), "{character:?}");
+    }
 }
