@@ -4,6 +4,7 @@ use std::{collections::HashSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::changes::{BadChanges, Changes, MOST_WAIT_SECONDS, Removed, ShareId};
 use crate::{
     Limits,
     json::{BadJson, Object, is_string, quote},

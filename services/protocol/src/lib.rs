@@ -2,6 +2,7 @@
 //!
 //! `docs/protocol.md` describes the same contract for people.
 
+mod changes;
 pub mod close;
 pub mod directory;
 pub mod down;
