@@ -31,5 +31,6 @@ pub use lobby_protocol::{ProjectId, directory::HostName};
 pub use problem::{Ending, Problem};
 pub use record::Record;
 pub use released::*;
+pub use reqwest::Method;
 pub use snapshot::{Directory, Snapshot};
 pub use watcher::{Sighting, Watcher};

@@ -8,7 +8,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use lobby_protocol::{ProjectId, directory::HostName};
 use reqwest::{
-    RequestBuilder, Response, StatusCode,
+    Method, RequestBuilder, Response, StatusCode,
     header::{AUTHORIZATION, ETAG, HeaderValue, IF_NONE_MATCH},
     redirect::Policy,
 };
@@ -88,20 +88,29 @@ impl Client {
 
     /// `PUT /hosts/<name>` with this JSON.
     pub async fn publish(&self, host: &HostName, body: &str) -> Result<(), Failure> {
-        let request = || self.http.put(format!("{}/hosts/{host}", self.url)).body(body.to_owned());
-        self.authorized(|header| self.send(request(), header)).await.map(drop)
+        self.call(Method::PUT, &format!("/hosts/{host}"), Some(body)).await.map(drop)
     }
 
     /// `DELETE /hosts/<name>`.
     pub async fn remove(&self, host: &HostName) -> Result<(), Failure> {
-        let request = || self.http.delete(format!("{}/hosts/{host}", self.url));
-        self.authorized(|header| self.send(request(), header)).await.map(drop)
+        self.call(Method::DELETE, &format!("/hosts/{host}"), None).await.map(drop)
     }
 
     /// `POST /revocations` with this JSON. It takes the administrator's secret.
     pub async fn revoke(&self, body: &str) -> Result<(), Failure> {
-        let request = || self.http.post(format!("{}/revocations", self.url)).body(body.to_owned());
-        self.authorized(|header| self.send(request(), header)).await.map(drop)
+        self.call(Method::POST, "/revocations", Some(body)).await.map(drop)
+    }
+
+    /// Any route, such as an administrator's. `path` starts with a slash and is percent-encoded, and `body` is JSON.
+    /// Returns the answer's JSON, which is empty after a 204.
+    pub async fn call(&self, method: Method, path: &str, body: Option<&str>) -> Result<String, Failure> {
+        self.authorized(|header| async {
+            let request = self.http.request(method.clone(), format!("{}{path}", self.url));
+            let request = body.into_iter().fold(request, |request, body| request.body(body.to_owned()));
+            let answer = self.body(self.send(request, header).await?, MOST_DIRECTORY_BYTES).await?;
+            String::from_utf8(answer).map_err(|_| Failure::Unreadable("it is not UTF-8".into()))
+        })
+        .await
     }
 
     /// Opens a socket to a project's lobby, with TCP_NODELAY.
