@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use axum::{Router, extract::State, http::header, routing::get};
 
-use crate::{Shared, console, routes::HttpError, telemetry::Telemetry};
+use crate::{GatewayState, console, routes::HttpError, telemetry::Telemetry};
 
-pub fn router(shared: Arc<Shared>, telemetry: Arc<Telemetry>) -> Router {
+pub fn router(gateway: Arc<GatewayState>, telemetry: Arc<Telemetry>) -> Router {
     let metrics = move || {
         let text = telemetry.prometheus();
         async { ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text) }
@@ -15,17 +15,17 @@ pub fn router(shared: Arc<Shared>, telemetry: Arc<Telemetry>) -> Router {
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
-        .merge(console::router(shared.clone()))
+        .merge(console::router(gateway.clone()))
         .fallback(|| async { HttpError::not_found() })
-        .with_state(shared)
+        .with_state(gateway)
 }
 
 /// A dead shard does not count: every gateway would fail at once, and take the other shards' projects with it.
-async fn readiness(State(shared): State<Arc<Shared>>) -> Result<&'static str, HttpError> {
-    if shared.sockets.is_draining() {
+async fn readiness(State(gateway): State<Arc<GatewayState>>) -> Result<&'static str, HttpError> {
+    if gateway.sockets.is_draining() {
         return Err(HttpError::unavailable("draining"));
     }
-    let health = shared.store.health();
+    let health = gateway.store.health();
     let problems = || health.shards.iter().filter_map(|shard| shard.problem.clone()).collect::<Vec<_>>().join("; ");
     health
         .map_version

@@ -27,11 +27,11 @@ const MOST_ADMIN_CONNECTIONS: usize = 1024;
 const DRAIN_GRACE: Duration = Duration::from_secs(5);
 
 /// What every request and socket of a gateway can reach.
-pub(crate) struct Shared {
-    pub settings: Settings,
+pub(crate) struct GatewayState {
+    pub settings: Arc<Settings>,
     pub credentials: Credentials,
     pub store: Store,
-    pub metrics: Metrics,
+    pub metrics: Arc<Metrics>,
     pub traces: bool,
     pub sockets: Sockets,
     pub lobbies: Lobbies,
@@ -41,7 +41,7 @@ pub(crate) struct Shared {
     warned: Mutex<Option<Instant>>,
 }
 
-impl Shared {
+impl GatewayState {
     /// True at most ten times a second, for a warning that a fault could cause for every event.
     pub fn may_warn(&self) -> bool {
         let mut warned = self.warned.lock();
@@ -52,7 +52,7 @@ impl Shared {
 
 /// Serves lobbies and the directory from one store.
 pub struct Gateway {
-    shared: Arc<Shared>,
+    state: Arc<GatewayState>,
     telemetry: Arc<Telemetry>,
     most_requests: usize,
 }
@@ -69,21 +69,22 @@ impl Gateway {
         }
         // Connections that are not sockets yet may use every file that sockets leave.
         let most_requests = files.min(16_384);
-        let shared = Arc::new(Shared {
+        let (settings, metrics) = (Arc::new(settings), Arc::new(Metrics::new()));
+        let state = Arc::new(GatewayState {
+            lobbies: Lobbies::new(settings.clone(), metrics.clone()),
             bodies: BodyBudget::new(settings.limits.body_bytes),
             settings,
             credentials,
             store,
-            metrics: Metrics::new(),
+            metrics,
             traces: telemetry.traces(),
             sockets: Sockets::default(),
-            lobbies: Lobbies::default(),
             answers: AnswerCache::default(),
             logs: LogCache::default(),
             warned: Mutex::default(),
         });
-        metrics::observe(&shared);
-        Self { shared, telemetry, most_requests }
+        metrics::observe(&state);
+        Self { state, telemetry, most_requests }
     }
 
     /// Serves until `shutdown` gives the period over which to drain. Fails when the store turns out to be one that
@@ -94,21 +95,21 @@ impl Gateway {
         admin: TcpListener,
         shutdown: impl Future<Output = Duration>,
     ) -> Result<(), StoreError> {
-        let Self { shared, telemetry, most_requests } = self;
-        let (stop, header_timeout) = (CancellationToken::new(), shared.settings.header_timeout);
+        let Self { state, telemetry, most_requests } = self;
+        let (stop, header_timeout) = (CancellationToken::new(), state.settings.header_timeout);
         let _stop_on_return = stop.clone().drop_guard();
         let start = |listener, router, most_connections| {
             tokio::spawn(Server { listener, router, header_timeout, most_connections }.serve(stop.clone()))
         };
-        let requests = start(hosts, routes::router(shared.clone()), most_requests);
-        start(admin, admin::router(shared.clone(), telemetry), MOST_ADMIN_CONNECTIONS);
+        let requests = start(hosts, routes::router(state.clone()), most_requests);
+        start(admin, admin::router(state.clone(), telemetry), MOST_ADMIN_CONNECTIONS);
 
         let draining = async {
             let period = shutdown.await;
-            tracing::info!(sockets = shared.sockets.count(), "draining");
-            shared.sockets.drain(period);
+            tracing::info!(sockets = state.sockets.count(), "draining");
+            state.sockets.drain(period);
             let emptying = async {
-                while shared.sockets.count() + shared.lobbies.count() > 0 {
+                while state.sockets.count() + state.lobbies.count() > 0 {
                     sleep(Duration::from_millis(20)).await;
                 }
                 stop.cancel();
@@ -118,16 +119,16 @@ impl Gateway {
         };
         tokio::select! {
             () = draining => Ok(()),
-            refusal = shared.store.refusal() => Err(refusal),
-            never = pass_on_revocations(&shared) => match never {},
+            refusal = state.store.refusal() => Err(refusal),
+            never = pass_on_revocations(&state) => match never {},
         }
     }
 }
 
-async fn pass_on_revocations(shared: &Shared) -> std::convert::Infallible {
-    let mut revocations = shared.store.directory().revocations();
+async fn pass_on_revocations(state: &GatewayState) -> std::convert::Infallible {
+    let mut revocations = state.store.directory().revocations();
     while revocations.changed().await.is_ok() {
-        shared.sockets.wake_all();
+        state.sockets.wake_all();
     }
     std::future::pending().await
 }

@@ -7,9 +7,9 @@ mod frame;
 mod gateway;
 mod listen;
 mod lobby;
+mod membership;
 mod metrics;
-mod pace;
-mod patience;
+mod rate_limit;
 mod routes;
 mod settings;
 mod socket;
@@ -18,5 +18,5 @@ pub mod telemetry;
 
 pub use credentials::{Claims, Credentials, TokenError, TokenKey};
 pub use gateway::Gateway;
-use gateway::Shared;
+use gateway::GatewayState;
 pub use settings::Settings;

@@ -15,7 +15,7 @@ use opentelemetry::{
     metrics::{AsyncInstrument, Counter, Histogram, Meter},
 };
 
-use crate::Shared;
+use crate::GatewayState;
 
 const SECONDS_BUCKETS: [f64; 17] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0];
@@ -179,30 +179,30 @@ impl Metrics {
 }
 
 type Observer<'a> = &'a dyn AsyncInstrument<u64>;
-type Observe = Box<dyn Fn(&Shared, Observer<'_>) + Send + Sync>;
+type Observe = Box<dyn Fn(&GatewayState, Observer<'_>) + Send + Sync>;
 
 /// Reports the gateway's present state whenever metrics are collected.
-pub fn observe(shared: &Arc<Shared>) {
+pub fn observe(gateway: &Arc<GatewayState>) {
     let meter = global::meter("lobby");
     let gauge = |name: &'static str, description: &'static str, observe: Observe| {
-        let shared = Arc::downgrade(shared);
+        let gateway = Arc::downgrade(gateway);
         let callback = move |observer: Observer<'_>| {
-            Weak::upgrade(&shared).into_iter().for_each(|shared| observe(&shared, observer))
+            Weak::upgrade(&gateway).into_iter().for_each(|gateway| observe(&gateway, observer))
         };
         meter.u64_observable_gauge(name).with_description(description).with_callback(callback).build();
     };
-    let single = |name, description, read: fn(&Shared) -> Option<usize>| {
+    let single = |name, description, read: fn(&GatewayState) -> Option<usize>| {
         gauge(
             name,
             description,
-            Box::new(move |shared, observer| {
-                read(shared).into_iter().for_each(|value| observer.observe(value as u64, &[]))
+            Box::new(move |gateway, observer| {
+                read(gateway).into_iter().for_each(|value| observer.observe(value as u64, &[]))
             }),
         );
     };
     let per_shard = |name, description, observe: fn(&ShardHealth, Vec<KeyValue>, Observer<'_>)| {
-        let each = move |shared: &Shared, observer: Observer<'_>| {
-            for shard in shared.store.health().shards.iter().filter(|shard| shard.in_use) {
+        let each = move |gateway: &GatewayState, observer: Observer<'_>| {
+            for shard in gateway.store.health().shards.iter().filter(|shard| shard.in_use) {
                 let labels =
                     vec![KeyValue::new("shard", shard.name.clone()), KeyValue::new("region", shard.region.clone())];
                 observe(shard, labels, observer);
@@ -210,22 +210,22 @@ pub fn observe(shared: &Arc<Shared>) {
         };
         gauge(name, description, Box::new(each));
     };
-    single("lobby.sockets", "Open sockets", |shared| Some(shared.sockets.count()));
-    single("lobby.socket_limit", "Most sockets allowed", |shared| Some(shared.settings.max_sockets));
-    single("lobby.lobbies", "Projects with a socket here", |shared| Some(shared.lobbies.count()));
-    single("lobby.tail_bytes", "Memory in shared frames", |shared| Some(shared.lobbies.tail_bytes()));
-    single("lobby.presence.seats", "Seats held by sockets here", |shared| Some(shared.lobbies.seat_count()));
-    single("lobby.directory.hosts", "Hosts in the directory", |shared| {
-        Some(shared.store.directory().last_read()?.hosts().len())
+    single("lobby.sockets", "Open sockets", |gateway| Some(gateway.sockets.count()));
+    single("lobby.socket_limit", "Most sockets allowed", |gateway| Some(gateway.settings.max_sockets));
+    single("lobby.lobbies", "Projects with a socket here", |gateway| Some(gateway.lobbies.count()));
+    single("lobby.tail_bytes", "Memory in shared frames", |gateway| Some(gateway.lobbies.tail_bytes()));
+    single("lobby.presence.seats", "Seats held by sockets here", |gateway| Some(gateway.lobbies.seat_count()));
+    single("lobby.directory.hosts", "Hosts in the directory", |gateway| {
+        Some(gateway.store.directory().last_read()?.hosts().len())
     });
-    single("lobby.directory.listings", "Channels in the directory", |shared| {
-        Some(shared.store.directory().last_read()?.hosts().iter().map(|host| host.listings().count()).sum())
+    single("lobby.directory.listings", "Channels in the directory", |gateway| {
+        Some(gateway.store.directory().last_read()?.hosts().iter().map(|host| host.listings().count()).sum())
     });
-    single("lobby.shard.map_version", "Version of the shard map", |shared| {
-        Some(shared.store.health().map_version? as usize)
+    single("lobby.shard.map_version", "Version of the shard map", |gateway| {
+        Some(gateway.store.health().map_version? as usize)
     });
-    single("lobby.shard.moving", "1 while logs move between shards", |shared| {
-        Some(shared.store.health().moving.into())
+    single("lobby.shard.moving", "1 while logs move between shards", |gateway| {
+        Some(gateway.store.health().moving.into())
     });
     per_shard("lobby.shard.up", "1 while a shard's store answers", |shard, labels, observer| {
         for (store, is_up) in &shard.up {

@@ -22,11 +22,13 @@ pub fn append(event: &Context) -> Context {
         .with_span(tracer.span_builder("lobby.append").with_kind(SpanKind::Producer).start_with_context(&tracer, event))
 }
 
-pub fn finish(context: &Context, outcome: Result<Seq, String>) {
-    match outcome {
-        Ok(seq) => context.span().set_attribute(KeyValue::new("lobby.seq", seq as i64)),
-        Err(cause) => context.span().set_status(Status::error(cause)),
-    }
+pub fn stored(context: &Context, seq: Seq) {
+    context.span().set_attribute(KeyValue::new("lobby.seq", seq as i64));
+    context.span().end();
+}
+
+pub fn failed(context: &Context, cause: &'static str) {
+    context.span().set_status(Status::error(cause));
     context.span().end();
 }
 

@@ -99,8 +99,10 @@ async fn a_log_or_directory_of_a_later_release_is_not_served_and_costs_no_other_
     ann.send_event(&event("d")).await;
     assert_eq!(ann.closed().await, (1013, "log unavailable"));
     assert_eq!(stack.shards[0].nats.logs().await[0]["state"]["last_seq"], 1);
-    stack.any().request("GET", "/").send().await.expect(503);
-    stack.any().try_publish("mac", json!([])).await.expect(503);
+    for answer in [stack.any().request("GET", "/").send().await, stack.any().try_publish("mac", json!([])).await] {
+        let answer = answer.expect(500);
+        assert!(answer.text().contains("upgrade lobby"), "{}", answer.text());
+    }
     assert_eq!(stack.any().join("another", "ann").await.emit_one("c").await, 1);
     assert!(stack.any().stderr().contains("upgrade lobby"));
 }

@@ -7,14 +7,14 @@ use axum::{
     extract::{Query, State, rejection::QueryRejection},
 };
 use lobby_protocol::{Head, ProjectId, Seq, json::Object};
-use lobby_store::{Health, LogSummary, Room, StoreError, now_ms};
+use lobby_store::{Health, Log, LogSummary, StoreError, log::read_range, now_ms};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::paging::{Extent, Paging};
 use crate::{
-    Shared,
+    GatewayState,
     routes::{HttpError, off_thread, read_directory},
 };
 
@@ -35,13 +35,13 @@ struct Survey {
 #[derive(Default)]
 pub struct LogCache(Mutex<Option<Arc<Survey>>>);
 
-async fn survey(shared: &Shared) -> Arc<Survey> {
-    let mut cached = shared.logs.0.lock().await;
+async fn survey(gateway: &GatewayState) -> Arc<Survey> {
+    let mut cached = gateway.logs.0.lock().await;
     if let Some(survey) = cached.as_ref().filter(|survey| survey.taken.elapsed() < LOGS_KEPT_FOR) {
         return survey.clone();
     }
-    let ((logs, mut problems), shards) = tokio::join!(shared.store.logs(), shared.store.occupied());
-    let mut occupied = shared.lobbies.projects();
+    let ((logs, mut problems), shards) = tokio::join!(gateway.store.logs(), gateway.store.occupied());
+    let mut occupied = gateway.lobbies.projects();
     for shard in shards {
         shard.map_or_else(|error| problems.push(error), |projects| occupied.extend(projects));
     }
@@ -58,8 +58,8 @@ fn raw(json: &str) -> Option<Box<RawValue>> {
     RawValue::from_string(json.to_owned()).ok()
 }
 
-pub async fn shards(State(shared): State<Arc<Shared>>) -> Json<Health> {
-    Json(shared.store.health())
+pub async fn shards(State(gateway): State<Arc<GatewayState>>) -> Json<Health> {
+    Json(gateway.store.health())
 }
 
 #[derive(Serialize)]
@@ -78,9 +78,9 @@ struct Project {
     listings: usize,
 }
 
-pub async fn projects(State(shared): State<Arc<Shared>>, asked: Asked<Paging>) -> Answer<Projects> {
+pub async fn projects(State(gateway): State<Arc<GatewayState>>, asked: Asked<Paging>) -> Answer<Projects> {
     let paging = read(asked)?;
-    let (survey, directory) = tokio::join!(survey(&shared), shared.store.directory().read());
+    let (survey, directory) = tokio::join!(survey(&gateway), gateway.store.directory().read());
     let mut problems = survey.problems.clone();
     let directory = directory.inspect_err(|error| problems.push(format!("the directory: {error}")));
     off_thread(move || {
@@ -94,7 +94,7 @@ pub async fn projects(State(shared): State<Arc<Shared>>, asked: Asked<Paging>) -
         let (page, extent) = paging.cut(matches, |(project, _)| project.as_str())?;
         let describe = |(project, (head, listings)): (&ProjectId, (Option<&Head>, usize))| Project {
             project: project.clone(),
-            shard: shared.store.shard_of(project),
+            shard: gateway.store.shard_of(project),
             head: head.cloned(),
             listings,
         };
@@ -127,12 +127,12 @@ struct Event {
     event: Option<Box<RawValue>>,
 }
 
-pub async fn lobby(State(shared): State<Arc<Shared>>, asked: Asked<LobbyQuery>) -> Answer<Lobby> {
+pub async fn lobby(State(gateway): State<Arc<GatewayState>>, asked: Asked<LobbyQuery>) -> Answer<Lobby> {
     let query = read(asked)?;
     let project = ProjectId::new(&query.project)?;
-    let (room, mut problems) = (shared.store.room(&project), Vec::new());
-    let seats = async { Some(room.seats()?.exchange(&[]).await) };
-    let (log, seats) = tokio::join!(newest_events(&*room, &query), seats);
+    let (log, mut problems) = (gateway.store.log(&project), Vec::new());
+    let seats = async { Some(gateway.store.presence(&project)?.exchange(&[]).await) };
+    let (log, seats) = tokio::join!(newest_events(&*log, &query), seats);
     let log = log.inspect_err(|error| problems.push(format!("events: {error}"))).ok();
     let seats = seats.and_then(|seats| seats.inspect_err(|error| problems.push(format!("people: {error}"))).ok());
     let people = match seats {
@@ -140,20 +140,20 @@ pub async fn lobby(State(shared): State<Arc<Shared>>, asked: Asked<LobbyQuery>) 
             seats.sort_by_key(|seat| seat.claim.seat);
             seats.into_iter().filter_map(|seat| seat.presence).collect()
         }
-        None => shared.lobbies.people(&project),
+        None => gateway.lobbies.people(&project),
     };
     let (head, events) = log.unzip();
-    let (shard, people) = (shared.store.shard_of(&project), people.iter().filter_map(|person| raw(person)).collect());
+    let (shard, people) = (gateway.store.shard_of(&project), people.iter().filter_map(|person| raw(person)).collect());
     Ok(Json(Lobby { project, shard, head, people, events: events.unwrap_or_default(), problems }))
 }
 
-async fn newest_events(room: &dyn Room, query: &LobbyQuery) -> Result<(Head, Vec<Event>), StoreError> {
-    let head = room.head().await?;
+async fn newest_events(log: &dyn Log, query: &LobbyQuery) -> Result<(Head, Vec<Event>), StoreError> {
+    let head = log.head().await?;
     let last = query.before.map_or(head.last, |before| head.last.min(before.saturating_sub(1)));
     let after = query.since.unwrap_or(0).max(last.saturating_sub(MOST_EVENTS));
     let first = head.first.max(after.saturating_add(1));
     let Some(epoch) = head.epoch.as_ref().filter(|_| first <= last) else { return Ok((head, Vec::new())) };
-    let events = room.read(epoch, first..=last).await?.events.into_iter().map(|stored| Event {
+    let events = read_range(log, epoch, first..=last).await?.events.into_iter().map(|stored| Event {
         seq: stored.seq,
         received: stored.received_ms,
         event: raw(&String::from_utf8_lossy(&stored.json)),
@@ -176,8 +176,8 @@ struct Host {
     listings: usize,
 }
 
-pub async fn hosts(State(shared): State<Arc<Shared>>, asked: Asked<Paging>) -> Answer<Hosts> {
-    let (paging, directory) = (read(asked)?, read_directory(&shared).await?);
+pub async fn hosts(State(gateway): State<Arc<GatewayState>>, asked: Asked<Paging>) -> Answer<Hosts> {
+    let (paging, directory) = (read(asked)?, read_directory(&gateway).await?);
     off_thread(move || {
         let is_match = paging.matcher();
         let has_login = |row| {

@@ -16,7 +16,7 @@ use axum::{
 
 pub use self::api::LogCache;
 use crate::{
-    Shared,
+    GatewayState,
     routes::{HttpError, authenticate},
 };
 
@@ -35,22 +35,22 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'; trusted-types 'none'";
 
-pub fn router(shared: Arc<Shared>) -> Router<Arc<Shared>> {
+pub fn router(gateway: Arc<GatewayState>) -> Router<Arc<GatewayState>> {
     let data = Router::new()
         .route("/api/shards", get(api::shards))
         .route("/api/projects", get(api::projects))
         .route("/api/lobby", get(api::lobby))
         .route("/api/hosts", get(api::hosts))
-        .layer(from_fn_with_state(shared, admit));
+        .layer(from_fn_with_state(gateway, admit));
     let add_file = |router: Router<_>, (path, kind, text)| {
         router.route(path, get(move || async move { ([(header::CONTENT_TYPE, kind)], text) }))
     };
     FILES.into_iter().fold(data, add_file).layer(map_response(protect))
 }
 
-async fn admit(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Result<Response, HttpError> {
-    let grant = authenticate(&shared, request.headers()).await?;
-    shared.credentials.permit_administration(&grant).map_err(HttpError::forbidden)?;
+async fn admit(State(gateway): State<Arc<GatewayState>>, request: Request, next: Next) -> Result<Response, HttpError> {
+    let grant = authenticate(&gateway, request.headers()).await?;
+    gateway.credentials.permit_administration(&grant).map_err(HttpError::forbidden)?;
     Ok(next.run(request).await)
 }
 

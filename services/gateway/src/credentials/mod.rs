@@ -10,8 +10,8 @@ use lobby_store::Store;
 use ring::{digest, hmac};
 use subtle::{Choice, ConstantTimeEq};
 
-pub(crate) use self::token::MOST_NAME_BYTES;
 pub use self::token::{Claims, TokenError, TokenKey};
+pub(crate) use self::{scope::Forbidden, token::MOST_NAME_BYTES};
 
 /// Everything that a gateway accepts as a bearer credential.
 #[derive(Default)]
@@ -55,11 +55,11 @@ impl Credentials {
     }
 
     /// The team's secret will do only while there are no tokens and no credential for administration.
-    pub(crate) fn permit_administration(&self, grant: &Grant) -> Result<(), &'static str> {
+    pub(crate) fn permit_administration(&self, grant: &Grant) -> Result<(), Forbidden> {
         match (grant, &self.admin_secret, &self.token_key) {
             (Grant::Admin, ..) | (Grant::Team, None, None) => Ok(()),
-            (_, Some(_), _) => Err("this takes the administrator's secret, LOBBY_ADMIN_SECRET"),
-            _ => Err("with tokens on, this takes LOBBY_ADMIN_SECRET, and the gateway was started without one"),
+            (_, Some(_), _) => Err(Forbidden::NotAdministrator),
+            _ => Err(Forbidden::NoAdministrator),
         }
     }
 }

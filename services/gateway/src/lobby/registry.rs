@@ -1,100 +1,78 @@
 //! The gateway's live lobbies.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    task::Waker,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, task::Waker, time::Instant};
 
 use lobby_protocol::{ProjectId, up::Hello};
+use lobby_store::{Claim, HelloTime, SeatId};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::Notify;
 
-use super::{Cursor, Lobby, fanout::Tally};
-use crate::Shared;
+use super::{
+    Cursor, Lobby, State, driver,
+    machine::{Machine, Resources},
+};
+use crate::{GatewayState, Settings, metrics::Metrics};
 
-/// How long an empty lobby stays to tell the store who left. After that their seats run out by themselves.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(Default)]
 pub struct Lobbies {
     live: Mutex<HashMap<ProjectId, Arc<Lobby>>>,
-    count: AtomicUsize,
-    pub(super) tail_bytes: AtomicUsize,
-    pub(super) tally: Mutex<Tally>,
+    resources: Arc<Resources>,
 }
 
 impl Lobbies {
-    /// Seats a socket. `waker` is woken whenever the cursor has something for it.
-    pub fn join(shared: &Arc<Shared>, project: &ProjectId, hello: &Hello, waker: Waker) -> Cursor {
-        // Held until the socket is seated, so that the lobby cannot retire in between.
-        let mut live = shared.lobbies.live.lock();
-        if let Some(lobby) = live.get(project) {
-            return Cursor::new(lobby.clone(), hello, waker);
-        }
-        let lobby = Arc::new(Lobby::new(shared.clone(), project.clone()));
-        live.insert(project.clone(), lobby.clone());
-        shared.lobbies.count.store(live.len(), Ordering::Relaxed);
-        let cursor = Cursor::new(lobby.clone(), hello, waker);
-        tokio::spawn(lobby.keep());
-        cursor
+    pub fn new(settings: Arc<Settings>, metrics: Arc<Metrics>) -> Self {
+        Self { live: Mutex::default(), resources: Arc::new(Resources::new(settings, metrics, Instant::now())) }
     }
 
-    pub(super) async fn retire_when_vacant(&self, lobby: &Lobby) {
-        let mut deadline = None;
-        loop {
-            let changed = lobby.due.vacancy.notified();
-            let is_overdue = match deadline {
-                Some(deadline) => timeout_at(deadline, changed).await.is_err(),
-                None => {
-                    changed.await;
-                    false
-                }
-            };
-            let mut live = self.live.lock();
-            let seating = &lobby.state.lock().seating;
-            if seating.members().len() > 0 {
-                deadline = None;
-            } else if seating.has_leaves() && !is_overdue {
-                deadline.get_or_insert_with(|| Instant::now() + LEAVE_PATIENCE);
-            } else {
-                live.remove(&lobby.project);
-                self.count.store(live.len(), Ordering::Relaxed);
-                return;
-            }
-        }
+    /// Seats a member. `waker` is woken whenever the cursor has something for it.
+    pub fn join(gateway: &Arc<GatewayState>, project: &ProjectId, hello: &Hello, waker: Waker) -> (Arc<Lobby>, Cursor) {
+        let (seat, now) = (SeatId::new(&hello.host, &hello.process), Instant::now());
+        // Held until the member is seated, so that the lobby cannot retire in between.
+        let mut live = gateway.lobbies.live.lock();
+        let lobby = live.entry(project.clone()).or_insert_with(|| start(gateway, project, now)).clone();
+        let cursor = lobby.update(|machine| {
+            let claim = Claim { seat, stamp: HelloTime::after(machine.latest_hello(seat)) };
+            machine.handle_join(claim, hello, waker, now)
+        });
+        (lobby, cursor)
     }
 
-    /// What one tail may hold now. Half of `budget` is first come, first served; the other half is shared evenly.
-    pub(super) fn tail_share(&self, budget: usize) -> usize {
-        if self.tail_bytes() < budget / 2 { budget / 2 } else { budget / 2 / self.count().max(1) }
+    /// Forgets a lobby that is finished, unless somebody has joined it meanwhile.
+    pub(super) fn retire(&self, lobby: &Lobby, now: Instant) -> bool {
+        let mut live = self.live.lock();
+        lobby.inspect(|machine| machine.is_finished(now)) && live.remove(&lobby.project).is_some()
     }
 
     pub fn count(&self) -> usize {
-        self.count.load(Ordering::Relaxed)
+        self.live.lock().len()
     }
 
     pub fn tail_bytes(&self) -> usize {
-        self.tail_bytes.load(Ordering::Relaxed)
+        self.resources.tail_bytes()
     }
 
     pub fn projects(&self) -> Vec<ProjectId> {
         self.live.lock().keys().cloned().collect()
     }
 
-    /// How many sockets here have said hello and hold a seat.
+    /// How many members here hold a seat.
     pub fn seat_count(&self) -> usize {
         let live: Vec<_> = self.live.lock().values().cloned().collect();
-        live.iter().map(|lobby| lobby.state.lock().seating.members().len()).sum()
+        live.iter().map(|lobby| lobby.inspect(Machine::member_count)).sum()
     }
 
-    /// The roster that this gateway's sockets are shown.
+    /// The roster that this gateway's members are shown.
     pub fn people(&self, project: &ProjectId) -> Vec<Arc<str>> {
         let lobby = self.live.lock().get(project).cloned();
-        lobby.map(|lobby| lobby.state.lock().roster.entries().values().cloned().collect()).unwrap_or_default()
+        lobby.map(|lobby| lobby.inspect(Machine::people)).unwrap_or_default()
     }
+}
+
+fn start(gateway: &Arc<GatewayState>, project: &ProjectId, now: Instant) -> Arc<Lobby> {
+    let log = gateway.store.log(project);
+    let is_shared = gateway.store.presence(project).is_some();
+    let machine = Machine::new(gateway.lobbies.resources.clone(), is_shared, fastrand::f64(), now);
+    let (state, rearm) = (Mutex::new(State { machine, alarm: None }), Notify::new());
+    let lobby = Arc::new(Lobby { project: project.clone(), log, gateway: gateway.clone(), state, rearm });
+    tokio::spawn(driver::run(lobby.clone()));
+    lobby
 }

@@ -10,13 +10,13 @@ use axum::{
 };
 use bytes::Bytes;
 use lobby_protocol::json::quote;
-use lobby_store::directory::{Piece, Snapshot};
+use lobby_store::directory::{GzipPart, Snapshot};
 use ring::digest;
 use tokio::sync::Mutex;
 
 use super::{HttpError, off_thread, read_directory};
 use crate::{
-    Settings, Shared,
+    GatewayState, Settings,
     credentials::{Claims, Grant},
 };
 
@@ -25,20 +25,20 @@ use crate::{
 pub struct AnswerCache([Mutex<Option<(String, Bytes)>>; 2]);
 
 pub async fn read(
-    State(shared): State<Arc<Shared>>,
+    State(gateway): State<Arc<GatewayState>>,
     Extension(grant): Extension<Grant>,
     headers: HeaderMap,
 ) -> Result<Response, HttpError> {
-    let (snapshot, ending, gzip) = (read_directory(&shared).await?, ending(&shared.settings), accepts_gzip(&headers));
+    let (snapshot, ending, gzip) = (read_directory(&gateway).await?, ending(&gateway.settings), accepts_gzip(&headers));
     let (etag, body) = if let Grant::Token(claims) = grant {
         off_thread(move || {
-            let view = Piece::new(view(&snapshot, &claims, &ending));
+            let view = GzipPart::new(view(&snapshot, &claims, &ending));
             (etag(&[&claims.id, view.text()]), encode(&[Arc::new(view)], gzip))
         })
         .await?
     } else {
         let etag = etag(&[&snapshot.version(), &ending]);
-        let mut cached = shared.answers.0[usize::from(gzip)].lock().await;
+        let mut cached = gateway.answers.0[usize::from(gzip)].lock().await;
         let body = match &*cached {
             _ if is_known(&headers, &etag) => Bytes::new(),
             Some((cached_etag, body)) if *cached_etag == etag => body.clone(),
@@ -68,16 +68,16 @@ fn ending(settings: &Settings) -> String {
     members.collect::<String>() + "}"
 }
 
-/// Each host's listings stay a piece of their own, so that one host's change leaves the others' compressed.
-fn whole(snapshot: &Snapshot, ending: &str) -> Vec<Arc<Piece>> {
+/// Each host's listings stay a part of their own, so that one host's change leaves the others' compressed.
+fn whole(snapshot: &Snapshot, ending: &str) -> Vec<Arc<GzipPart>> {
     let rows: Vec<&str> = snapshot.hosts().iter().map(|host| &*host.row).collect();
     let shares: Vec<&str> = snapshot.shares().iter().map(|share| &*share.row).collect();
-    let comma = Arc::new(Piece::new(","));
+    let comma = Arc::new(GzipPart::new(","));
     let sets = snapshot.hosts().iter().map(|host| host.joined()).filter(|set| !set.text().is_empty());
-    let mut pieces = vec![Arc::new(Piece::new(format!(r#"{{"hosts":[{}],"channels":["#, rows.join(","))))];
-    pieces.extend(sets.flat_map(|set| [comma.clone(), set]).skip(1));
-    pieces.push(Arc::new(Piece::new(format!(r#"],"shares":[{}]{ending}"#, shares.join(",")))));
-    pieces
+    let mut parts = vec![Arc::new(GzipPart::new(format!(r#"{{"hosts":[{}],"channels":["#, rows.join(","))))];
+    parts.extend(sets.flat_map(|set| [comma.clone(), set]).skip(1));
+    parts.push(Arc::new(GzipPart::new(format!(r#"],"shares":[{}]{ending}"#, shares.join(",")))));
+    parts
 }
 
 /// A token sees its projects' listings and shares, the hosts of those listings, and its own host.
@@ -96,11 +96,11 @@ fn view(snapshot: &Snapshot, claims: &Claims, ending: &str) -> String {
     format!(r#"{{"hosts":[{}],"channels":[{}],"shares":[{shares}]{ending}"#, rows.join(","), listings.join(","))
 }
 
-fn encode(pieces: &[Arc<Piece>], gzip: bool) -> Bytes {
+fn encode(parts: &[Arc<GzipPart>], gzip: bool) -> Bytes {
     if gzip {
-        return Piece::gzip(pieces.iter().map(|piece| &**piece)).into();
+        return GzipPart::gzip(parts.iter().map(|part| &**part)).into();
     }
-    pieces.iter().map(|piece| piece.text()).collect::<Vec<_>>().concat().into()
+    parts.iter().map(|part| part.text()).collect::<Vec<_>>().concat().into()
 }
 
 /// Weak, because it stands for the compressed body as well.

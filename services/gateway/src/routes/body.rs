@@ -14,8 +14,8 @@ use tokio::{
 
 use super::HttpError;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-const DISCARD_PATIENCE: Duration = Duration::from_secs(1);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 /// So many bodies of the largest size may be held at once.
 const BODIES_AT_ONCE: usize = 16;
 const LEAST_BUDGET_BYTES: usize = 64 << 20;
@@ -46,7 +46,7 @@ impl BodyBudget {
 
     pub async fn read(&self, body: &Unread) -> Result<(Vec<u8>, Held<'_>), HttpError> {
         let late = |_| HttpError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
-        timeout(PATIENCE, self.collect(&mut *body.0.lock().await)).await.map_err(late)?
+        timeout(BODY_TIMEOUT, self.collect(&mut *body.0.lock().await)).await.map_err(late)?
     }
 
     async fn collect(&self, body: &mut Body) -> Result<(Vec<u8>, Held<'_>), HttpError> {
@@ -73,10 +73,10 @@ impl BodyBudget {
     /// everything, and would otherwise see a broken pipe.
     pub async fn discard(&self, body: &Unread) {
         let (mut body, mut left) = (body.0.lock().await, self.most_bytes.saturating_mul(2).max(LEAST_BUDGET_BYTES));
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + BODY_TIMEOUT;
         while body.size_hint().lower() <= left as u64
             && Instant::now() < deadline
-            && let Ok(Some(Ok(frame))) = timeout(DISCARD_PATIENCE, body.frame()).await
+            && let Ok(Some(Ok(frame))) = timeout(DISCARD_TIMEOUT, body.frame()).await
             && let Some(rest) = left.checked_sub(frame.data_ref().map_or(0, |data| data.len()))
         {
             left = rest;

@@ -53,7 +53,9 @@ impl From<StoreError> for HttpError {
         match error {
             StoreError::Full(_) => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),
             StoreError::TooLarge(_) => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
-            _ => Self::unavailable(error),
+            _ if error.is_retryable() => Self::unavailable(error),
+            // Without `Retry-After`: an operator must act first.
+            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
         }
     }
 }
@@ -76,5 +78,28 @@ impl From<BadRequest> for HttpError {
 impl From<BadProjectId> for HttpError {
     fn from(error: BadProjectId) -> Self {
         Self::bad_request(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_store_error_that_a_retry_can_mend_asks_for_one() {
+        let cases = [
+            (StoreError::Unavailable("no shard has answered yet".into()), 503, true),
+            (StoreError::Refused("the directory has format 999".into()), 500, false),
+            (StoreError::Full("no space".into()), 507, false),
+            (StoreError::TooLarge(1), 413, false),
+        ];
+        for (error, status, asks_for_retry) in cases {
+            for answer in [HttpError::from(error.clone()), PublishError::Store(error.clone()).into()] {
+                assert_eq!(answer.message, error.to_string());
+                let response = answer.into_response();
+                assert_eq!(response.status(), status);
+                assert_eq!(response.headers().contains_key(header::RETRY_AFTER), asks_for_retry, "{error}");
+            }
+        }
     }
 }

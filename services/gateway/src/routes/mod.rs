@@ -16,14 +16,13 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post, put},
 };
-use lobby_store::{StoreError, directory::Snapshot};
+use lobby_store::{Retry, StoreError, directory::Snapshot};
 use tokio::time::{Instant, timeout};
 
 pub use self::{answer::AnswerCache, body::BodyBudget, error::HttpError};
 use crate::{
-    Shared,
+    GatewayState,
     credentials::{Grant, TokenError},
-    patience::Patience,
 };
 
 /// Long enough to hide most elections.
@@ -31,7 +30,7 @@ const RETRY_FOR: Duration = Duration::from_secs(3);
 /// Hosts give up after 10 s, and should get a reason before that.
 const ANSWER_WITHIN: Duration = Duration::from_secs(8);
 
-pub fn router(shared: Arc<Shared>) -> Router {
+pub fn router(gateway: Arc<GatewayState>) -> Router {
     let not_found = || async { HttpError::not_found() };
     Router::new()
         .route("/", get(answer::read))
@@ -42,17 +41,17 @@ pub fn router(shared: Arc<Shared>) -> Router {
         .route("/lobbies/{project}", get(upgrade::join))
         .fallback(not_found)
         .method_not_allowed_fallback(not_found)
-        .layer(from_fn_with_state(shared.clone(), admit))
-        .with_state(shared)
+        .layer(from_fn_with_state(gateway.clone(), admit))
+        .with_state(gateway)
 }
 
-async fn admit(State(shared): State<Arc<Shared>>, mut request: Request, next: Next) -> Response {
+async fn admit(State(gateway): State<Arc<GatewayState>>, mut request: Request, next: Next) -> Response {
     let (started, route) = (Instant::now(), route_name(request.uri().path()));
     let body = body::Unread::new(std::mem::take(request.body_mut()));
     request.extensions_mut().insert(body.clone());
     // Such a client listens for a refusal before it sends.
     let awaits_leave = request.headers().contains_key(header::EXPECT);
-    let mut response = match authenticate(&shared, request.headers()).await {
+    let mut response = match authenticate(&gateway, request.headers()).await {
         Ok(Grant::Admin) if route != "revocations" => {
             HttpError::forbidden("the administrator's secret is not for hosts; use a token").into_response()
         }
@@ -63,12 +62,12 @@ async fn admit(State(shared): State<Arc<Shared>>, mut request: Request, next: Ne
         Err(refusal) => refusal.into_response(),
     };
     if !awaits_leave {
-        shared.bodies.discard(&body).await;
+        gateway.bodies.discard(&body).await;
     }
-    if shared.sockets.is_draining() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+    if gateway.sockets.is_draining() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
         response.headers_mut().insert(header::CONNECTION, header::HeaderValue::from_static("close"));
     }
-    shared.metrics.answered(route, response.status().as_u16(), started.elapsed());
+    gateway.metrics.answered(route, response.status().as_u16(), started.elapsed());
     response
 }
 
@@ -78,11 +77,11 @@ fn route_name(path: &str) -> &'static str {
     known.unwrap_or(if path == "/" { "directory" } else { "other" })
 }
 
-pub async fn authenticate(shared: &Shared, headers: &HeaderMap) -> Result<Grant, HttpError> {
+pub async fn authenticate(gateway: &GatewayState, headers: &HeaderMap) -> Result<Grant, HttpError> {
     let unauthorized = |cause: TokenError| {
         let message = if cause == TokenError::Unknown { "Unauthorized".into() } else { cause.to_string() };
         let refusal = HttpError::new(StatusCode::UNAUTHORIZED, message);
-        match &shared.credentials.tailnet {
+        match &gateway.credentials.tailnet {
             Some(tailnet) => refusal.with(HeaderName::from_static("ace-tailnet"), tailnet),
             None => refusal,
         }
@@ -90,35 +89,26 @@ pub async fn authenticate(shared: &Shared, headers: &HeaderMap) -> Result<Grant,
     let presented = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
     let bearer = presented.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
     let (_, bearer) = bearer.ok_or_else(|| unauthorized(TokenError::Unknown))?;
-    let grant = shared.credentials.identify(bearer).map_err(unauthorized)?;
+    let grant = gateway.credentials.identify(bearer).map_err(unauthorized)?;
     // A gateway that has never seen the revocations cannot vouch for a token.
-    if grant.claims().is_some() && shared.store.directory().revocations().borrow().is_none() {
-        read_directory(shared).await?;
+    if grant.claims().is_some() && gateway.store.directory().revocations().borrow().is_none() {
+        read_directory(gateway).await?;
     }
-    grant.check_revocation(&shared.store).map_err(|_| unauthorized(TokenError::Revoked))?;
+    grant.check_revocation(&gateway.store).map_err(|_| unauthorized(TokenError::Revoked))?;
     Ok(grant)
 }
 
-pub async fn read_directory(shared: &Shared) -> Result<Arc<Snapshot>, HttpError> {
-    Ok(persist(|| shared.store.directory().read()).await?)
+pub async fn read_directory(gateway: &GatewayState) -> Result<Arc<Snapshot>, HttpError> {
+    Ok(with_retries(|| gateway.store.directory().read()).await?)
 }
 
 /// Repeats a call to the store, which must be safe to repeat, for as long as a request can wait.
-async fn persist<T, Attempt>(mut attempt: impl FnMut() -> Attempt) -> Result<T, StoreError>
+async fn with_retries<T, Attempt>(attempt: impl FnMut() -> Attempt) -> Result<T, StoreError>
 where
     Attempt: Future<Output = Result<T, StoreError>>,
 {
-    let mut patience = Patience::new(RETRY_FOR);
-    let attempts = async {
-        loop {
-            match attempt().await {
-                Ok(value) => return Ok(value),
-                Err(error) => patience.bear(error).await?,
-            }
-        }
-    };
     let late = |_| StoreError::Unavailable("the store did not answer in time".into());
-    timeout(ANSWER_WITHIN, attempts).await.map_err(late)?
+    timeout(ANSWER_WITHIN, Retry::within(RETRY_FOR).run(attempt)).await.map_err(late)?
 }
 
 /// Work that grows with a body or the directory must not hold up the threads that serve sockets.

@@ -16,19 +16,19 @@ use tungstenite::handshake::derive_accept_key;
 
 use super::HttpError;
 use crate::{
-    Shared,
-    credentials::Grant,
+    GatewayState,
+    credentials::{Forbidden, Grant},
     socket::{Socket, Sockets},
 };
 
 pub async fn join(
-    State(shared): State<Arc<Shared>>,
+    State(gateway): State<Arc<GatewayState>>,
     Extension(grant): Extension<Grant>,
     mut request: Request,
 ) -> Result<Response, HttpError> {
     let project = ProjectId::from_path(request.uri().path().strip_prefix("/lobbies/").unwrap_or_default())?;
     if grant.claims().is_some_and(|claims| !claims.covers(project.as_str())) {
-        return Err(HttpError::forbidden("this token does not cover that project"));
+        return Err(HttpError::forbidden(Forbidden::OtherProject));
     }
     let upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let sent = |name| request.headers().get(name).map(|value| value.as_bytes());
@@ -42,10 +42,10 @@ pub async fn join(
     }
     let key = sent(header::SEC_WEBSOCKET_KEY).ok_or_else(|| HttpError::bad_request("Sec-WebSocket-Key is missing"))?;
     let accept = derive_accept_key(key);
-    if shared.sockets.is_draining() {
+    if gateway.sockets.is_draining() {
         return Err(HttpError::unavailable("this gateway is restarting"));
     }
-    let admission = Sockets::admit(&shared).ok_or_else(|| HttpError::unavailable("this gateway is full"))?;
+    let admission = Sockets::admit(&gateway).ok_or_else(|| HttpError::unavailable("this gateway is full"))?;
     tokio::spawn(async move {
         if let Some(parts) = upgrade.await.ok().and_then(|upgraded| upgraded.downcast::<TokioIo<TcpStream>>().ok()) {
             // A task of its own, which does not carry the handshake's memory for the socket's whole life.

@@ -1,8 +1,6 @@
-//! One task per socket. It has no queue of its own: it reads frames, and writes what its cursor gives it.
+//! One task per socket. It hands the frames that it reads to its membership, and writes what that gives it.
 
-mod append;
 mod frames;
-mod pipeline;
 mod reader;
 mod registry;
 mod wire;
@@ -12,23 +10,29 @@ use std::{
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use lobby_protocol::{ProjectId, close::Close, down};
 use tokio::{
     net::TcpStream,
-    time::{Instant, Sleep, sleep_until, timeout},
+    time::{Sleep, sleep_until, timeout},
 };
 
 pub use self::registry::{Admission, Sockets};
-use self::{append::Outcome, pipeline::Pipeline, reader::Reader, wire::Wire};
-use crate::{Shared, credentials::Grant, frame, lobby::Cursor, pace::Pace};
+use self::{reader::Reader, wire::Wire};
+use crate::{
+    GatewayState,
+    credentials::Grant,
+    frame,
+    membership::{Answer, AppendQueue, Membership},
+    rate_limit::RateLimit,
+};
 
 /// After this many rounds of work, other sockets get their turn.
 const ROUNDS_PER_TURN: usize = 16;
 /// How long events that were read before the socket ended may take to be stored.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 enum End {
     Close(Close),
@@ -43,23 +47,16 @@ impl From<Close> for End {
     }
 }
 
-/// A socket that has said hello.
-struct Seated {
-    host: String,
-    cursor: Cursor,
-}
-
 pub struct Socket {
-    shared: Arc<Shared>,
+    gateway: Arc<GatewayState>,
     admission: Admission,
     project: ProjectId,
     grant: Grant,
     wire: Wire,
     reader: Reader,
-    pace: Pace,
-    seated: Option<Seated>,
-    /// Only while there are events on their way.
-    pipeline: Option<Box<Pipeline>>,
+    frame_rate: RateLimit,
+    /// From its hello on.
+    membership: Option<Membership>,
     opened: Instant,
     heard: Instant,
     /// Reading is held back by the gateway, so the time does not count as silence.
@@ -76,16 +73,15 @@ impl Socket {
         let (now, mut reader) = (Instant::now(), Reader::default());
         reader.feed(early);
         Self {
-            shared: admission.shared().clone(),
+            gateway: admission.gateway().clone(),
             admission,
             project,
             expires: grant.time_left().and_then(|left| now.checked_add(left)),
             grant,
             wire: Wire::new(stream),
             reader,
-            pace: Pace::new(now),
-            seated: None,
-            pipeline: None,
+            frame_rate: RateLimit::new(now),
+            membership: None,
             opened: now,
             heard: now,
             is_paused: false,
@@ -95,7 +91,7 @@ impl Socket {
     }
 
     pub async fn serve(mut self: Box<Self>) {
-        let mut alarm = pin!(sleep_until(self.opened));
+        let mut alarm = pin!(sleep_until(self.opened.into()));
         let end = poll_fn(|context| match self.poll(context, alarm.as_mut()) {
             Ok(()) => Poll::Pending,
             Err(end) => Poll::Ready(end),
@@ -108,8 +104,8 @@ impl Socket {
     fn poll(&mut self, context: &mut Context<'_>, mut alarm: Pin<&mut Sleep>) -> Result<(), End> {
         let now = Instant::now();
         if self.admission.has_news(context.waker()) {
-            self.grant.check_revocation(&self.shared.store)?;
-            self.restarts = self.restarts.or_else(|| self.shared.sockets.drain_turn());
+            self.grant.check_revocation(&self.gateway.store)?;
+            self.restarts = self.restarts.or_else(|| self.gateway.sockets.drain_turn());
         }
         let mut rounds = 0;
         while self.work(context, now)? {
@@ -121,8 +117,8 @@ impl Socket {
         }
         let deadline = self.next_deadline(now)?;
         // Most deadlines only move away, so the alarm is left to ring early rather than set on every frame.
-        if deadline < alarm.deadline() || alarm.deadline() <= now {
-            alarm.as_mut().reset(deadline);
+        if deadline < alarm.deadline().into_std() || alarm.deadline().into_std() <= now {
+            alarm.as_mut().reset(deadline.into());
         }
         if alarm.poll(context).is_ready() {
             context.waker().wake_by_ref();
@@ -133,7 +129,7 @@ impl Socket {
     /// One round. Returns whether there may be more to do.
     fn work(&mut self, context: &mut Context<'_>, now: Instant) -> Result<bool, End> {
         let has_read = self.read(context, now)?;
-        self.append(context)?;
+        self.take_answers(context)?;
         Ok(self.write(context, now)? || has_read)
     }
 
@@ -147,8 +143,8 @@ impl Socket {
             if self.is_paused {
                 return Ok(has_read);
             }
-            if let Some(message) = self.reader.next(self.shared.settings.limits.frame_bytes)? {
-                self.pace.spend(self.shared.settings.frame_interval(), now);
+            if let Some(message) = self.reader.next(self.gateway.settings.limits.frame_bytes)? {
+                self.frame_rate.spend(self.gateway.settings.frame_interval(), now);
                 self.handle(message, context.waker(), now)?;
             } else if has_read
                 || self.wire.poll_read(context, |bytes| self.reader.feed(bytes)).map_err(|_| End::Lost)?.is_pending()
@@ -163,43 +159,42 @@ impl Socket {
 
     fn hear(&mut self, now: Instant) {
         self.heard = now;
-        self.seated.iter().for_each(|seated| seated.cursor.hear(now));
+        self.membership.iter().for_each(|membership| membership.keep_alive(now));
     }
 
     fn may_read(&self, now: Instant) -> bool {
         !self.wire.is_backed_up()
-            && !self.pipeline.as_ref().is_some_and(|pipeline| pipeline.is_full())
+            && !self.appends().is_some_and(AppendQueue::is_full)
             && self.restarts.is_none_or(|turn| now < turn)
-            && self.pace_resumes(now).is_none()
+            && self.rate_resumes(now).is_none()
     }
 
-    fn pace_resumes(&self, now: Instant) -> Option<Instant> {
-        self.pace.resumes(self.shared.settings.frame_interval(), self.shared.settings.frame_burst, now)
+    fn rate_resumes(&self, now: Instant) -> Option<Instant> {
+        self.frame_rate.resumes(self.gateway.settings.frame_interval(), self.gateway.settings.frame_burst, now)
     }
 
-    fn append(&mut self, context: &mut Context<'_>) -> Result<(), End> {
-        let (Some(pipeline), Some(Seated { cursor, .. })) = (&mut self.pipeline, &self.seated) else { return Ok(()) };
-        while let Poll::Ready((append, outcome)) = pipeline.poll(context, cursor.position()) {
-            match outcome {
-                // A stored copy that was ahead of the cursor is the echo.
-                Outcome::Stored(stored) if stored.duplicate && stored.seq <= append.cursor => {
-                    self.wire.outbox.extend(cursor.repeat(&stored.epoch, &append.event.json));
-                }
-                Outcome::Stored(_) => {}
-                Outcome::Refused(refusal) => self.wire.outbox.push_back(frame::text(&down::error(&refusal))),
-                Outcome::Unknown => return Err(Close::LogUnavailable.into()),
+    fn appends(&self) -> Option<&AppendQueue> {
+        self.membership.as_ref()?.appends()
+    }
+
+    fn take_answers(&mut self, context: &mut Context<'_>) -> Result<(), End> {
+        let Some(membership) = &mut self.membership else { return Ok(()) };
+        while let Poll::Ready(answer) = membership.poll_answer(context)? {
+            match answer {
+                Answer::Stored => {}
+                Answer::Repeat(echo) => self.wire.outbox.push_back(frame::text(&echo)),
+                Answer::Refused(refusal) => self.wire.outbox.push_back(frame::text(&down::error(&refusal))),
             }
             if self.is_paused {
                 context.waker().wake_by_ref();
             }
         }
-        self.pipeline.take_if(|pipeline| pipeline.is_empty());
         Ok(())
     }
 
     fn write(&mut self, context: &mut Context<'_>, now: Instant) -> Result<bool, End> {
         let has_room = self.stalled_since.is_none();
-        let pulled = self.seated.as_mut().map(|seated| seated.cursor.pull(&mut self.wire.outbox, has_room));
+        let pulled = self.membership.as_mut().map(|membership| membership.pull(&mut self.wire.outbox, has_room, now));
         let arrived = pulled.transpose()?.flatten();
         let mut has_written = false;
         while !self.wire.outbox.is_empty() {
@@ -211,26 +206,26 @@ impl Socket {
         }
         self.stalled_since = None;
         if let Some(arrived) = arrived {
-            self.shared.metrics.delivery_seconds.record(arrived.elapsed().as_secs_f64(), &[]);
+            self.gateway.metrics.delivery_seconds.record(arrived.elapsed().as_secs_f64(), &[]);
         }
         Ok(has_written)
     }
 
     /// When something next falls due, or the end if that has come.
     fn next_deadline(&self, now: Instant) -> Result<Instant, Close> {
-        let settings = &self.shared.settings;
+        let settings = &self.gateway.settings;
         // A drain lets events that are on their way finish, and their echoes go out.
-        let is_finishing = self.pipeline.is_some() && self.restarts.is_some_and(|turn| turn <= now);
+        let is_finishing = self.appends().is_some() && self.restarts.is_some_and(|turn| turn <= now);
         let limits = [
-            (self.seated.is_none().then(|| self.opened + settings.hello_timeout), Close::HelloFirst),
+            (self.membership.is_none().then(|| self.opened + settings.hello_timeout), Close::HelloFirst),
             (self.expires, Close::Expired),
             (self.stalled_since.map(|since| since + settings.stall_timeout), Close::TooSlow),
-            (self.restarts.map(|turn| if is_finishing { turn + FLUSH_PATIENCE } else { turn }), Close::Restarting),
+            (self.restarts.map(|turn| if is_finishing { turn + FLUSH_TIMEOUT } else { turn }), Close::Restarting),
             (Some(self.heard + settings.silence), Close::Silent),
         ];
         // A paused socket wakes in time to renew its seat.
         let mut next = self
-            .pace_resumes(now)
+            .rate_resumes(now)
             .unwrap_or(now + if self.is_paused { settings.silence / 4 } else { settings.silence });
         for (deadline, close) in limits {
             match deadline {
@@ -243,26 +238,26 @@ impl Socket {
     }
 
     async fn finish(self: Box<Self>, end: End) {
-        let Self { shared, admission, project, wire, seated, pipeline, .. } = *self;
-        drop(seated);
+        let Self { gateway, admission, project, wire, membership, .. } = *self;
+        let appends = membership.and_then(Membership::leave);
         let close = match &end {
             End::Close(close) => {
-                shared.metrics.closed(close);
+                gateway.metrics.closed(close);
                 tracing::debug!(%project, code = close.code(), reason = close.reason(), "closing a socket");
                 Some(frame::close(close.code(), close.reason()))
             }
             End::ByPeer(code) => {
-                shared.metrics.closed_by_peer(true);
+                gateway.metrics.closed_by_peer(true);
                 Some(frame::close(*code, ""))
             }
             End::Lost => {
-                shared.metrics.closed_by_peer(false);
+                gateway.metrics.closed_by_peer(false);
                 None
             }
         };
         let flushing = async {
-            if let Some(pipeline) = pipeline.filter(|_| !matches!(end, End::Close(_))) {
-                let _ = timeout(FLUSH_PATIENCE, pipeline.flush()).await;
+            if let Some(appends) = appends.filter(|_| !matches!(end, End::Close(_))) {
+                let _ = timeout(FLUSH_TIMEOUT, appends.flush()).await;
             }
         };
         let closing = async {

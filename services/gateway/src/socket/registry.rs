@@ -7,13 +7,12 @@ use std::{
         atomic::{AtomicU64, AtomicUsize, Ordering},
     },
     task::Waker,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
-use crate::Shared;
+use crate::GatewayState;
 
 #[derive(Default)]
 pub struct Sockets {
@@ -33,18 +32,18 @@ struct Drain {
 
 /// One socket's share of the gateway's limit.
 pub struct Admission {
-    shared: Arc<Shared>,
+    gateway: Arc<GatewayState>,
     id: u64,
     news_seen: Option<u64>,
 }
 
 impl Sockets {
     /// `None` when the gateway is full.
-    pub fn admit(shared: &Arc<Shared>) -> Option<Admission> {
-        let one_more = |count| (count < shared.settings.max_sockets).then_some(count + 1);
-        shared.sockets.count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;
-        let id = shared.sockets.next_id.fetch_add(1, Ordering::Relaxed);
-        Some(Admission { shared: shared.clone(), id, news_seen: None })
+    pub fn admit(gateway: &Arc<GatewayState>) -> Option<Admission> {
+        let one_more = |count| (count < gateway.settings.max_sockets).then_some(count + 1);
+        gateway.sockets.count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;
+        let id = gateway.sockets.next_id.fetch_add(1, Ordering::Relaxed);
+        Some(Admission { gateway: gateway.clone(), id, news_seen: None })
     }
 
     pub fn count(&self) -> usize {
@@ -77,13 +76,13 @@ impl Sockets {
 }
 
 impl Admission {
-    pub(super) fn shared(&self) -> &Arc<Shared> {
-        &self.shared
+    pub(super) fn gateway(&self) -> &Arc<GatewayState> {
+        &self.gateway
     }
 
     /// True the first time, when it also arranges for `waker` to be told, and after each [`Sockets::wake_all`].
     pub(super) fn has_news(&mut self, waker: &Waker) -> bool {
-        let sockets = &self.shared.sockets;
+        let sockets = &self.gateway.sockets;
         if self.news_seen.is_none() {
             sockets.wakers.lock().insert(self.id, waker.clone());
         }
@@ -94,7 +93,7 @@ impl Admission {
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.shared.sockets.wakers.lock().remove(&self.id);
-        self.shared.sockets.count.fetch_sub(1, Ordering::Relaxed);
+        self.gateway.sockets.wakers.lock().remove(&self.id);
+        self.gateway.sockets.count.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -22,7 +22,7 @@ const FRAMES_PER_WRITE: usize = 72;
 const MOST_UNSENT_BYTES: u32 = 128 << 10;
 const MOST_WAITING_FRAMES: usize = 256;
 const MOST_WAITING_BYTES: usize = 1 << 20;
-const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Wire {
     stream: TcpStream,
@@ -89,7 +89,7 @@ impl Wire {
             // Closing with bytes unread sends a reset, which can destroy the close frame on its way.
             tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
         };
-        let _ = timeout(CLOSE_PATIENCE, closing).await;
+        let _ = timeout(CLOSE_TIMEOUT, closing).await;
     }
 }
 

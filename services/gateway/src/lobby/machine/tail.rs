@@ -1,13 +1,13 @@
-//! What a gateway knows of one log, and the frames of it that it holds. No I/O and no clock.
+//! What a gateway knows of one log, and the frames of it that it holds.
 
 use std::{
     collections::{BTreeMap, VecDeque},
     ops::RangeInclusive,
+    time::Instant,
 };
 
 use bytes::Bytes;
 use lobby_protocol::{Epoch, Head, Seq, down};
-use tokio::time::Instant;
 
 use crate::frame;
 

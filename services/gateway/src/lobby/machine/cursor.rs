@@ -1,16 +1,15 @@
-//! A socket's place in its lobby. Replay and live delivery are one path: frames after the cursor, from the tail.
+//! A member's place in its lobby. Replay and live delivery are one path: frames after the cursor, from the tail.
 
-use std::{collections::VecDeque, sync::Arc, task::Waker};
+use std::{collections::VecDeque, time::Instant};
 
 use bytes::Bytes;
-use lobby_protocol::{Epoch, Head, Presence, Resume, Seq, close::Close, down, resume, up::Hello};
-use lobby_store::{Claim, SeatId};
-use tokio::time::Instant;
+use lobby_protocol::{Epoch, Head, Resume, Seq, close::Close, down, resume, up::Hello};
+use lobby_store::Claim;
 
-use super::{Lobby, State};
+use super::{Machine, reads::Need};
 use crate::{frame, metrics::Resync};
 
-/// What leaves in one write, which is also all that a socket holds beside the shared tail.
+/// What leaves in one write, which is also all that a member holds beside the shared tail.
 const BATCH_FRAMES: usize = 64;
 const BATCH_BYTES: usize = 128 << 10;
 
@@ -19,7 +18,7 @@ enum Phase {
     Waiting {
         request: u64,
         since: Option<Seq>,
-        epoch: Option<String>,
+        epoch: Option<Box<str>>,
     },
     Replaying {
         until: Seq,
@@ -27,10 +26,8 @@ enum Phase {
     Live,
 }
 
-/// Holds the socket's seat until dropped.
 pub struct Cursor {
-    lobby: Arc<Lobby>,
-    claim: Claim,
+    pub(super) claim: Claim,
     phase: Phase,
     generation: u64,
     /// The last event given out.
@@ -39,20 +36,9 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub(super) fn new(lobby: Arc<Lobby>, hello: &Hello, waker: Waker) -> Self {
-        let mut state = lobby.state.lock();
-        let request = state.heads_asked + 1;
-        state.awaiting_head.push((request, waker.clone()));
-        let claim = state.seating.sit(SeatId::new(&hello.host, &hello.process), waker, hello.deltas, Instant::now());
-        let phase = Phase::Waiting { request, since: hello.since, epoch: hello.epoch.clone() };
-        drop(state);
-        lobby.due.head.notify_one();
-        lobby.seats_changed();
-        Self { lobby, claim, phase, generation: 0, seq: 0, roster_version: 0 }
-    }
-
-    pub fn lobby(&self) -> &Arc<Lobby> {
-        &self.lobby
+    pub(super) fn new(claim: Claim, hello: &Hello, request: u64) -> Self {
+        let phase = Phase::Waiting { request, since: hello.since, epoch: hello.epoch.as_deref().map(Box::from) };
+        Self { claim, phase, generation: 0, seq: 0, roster_version: 0 }
     }
 
     /// The last event given out, once it is certain that every later one will be.
@@ -60,40 +46,38 @@ impl Cursor {
         (!matches!(self.phase, Phase::Waiting { .. })).then_some(self.seq)
     }
 
-    pub fn show(&self, presence: Option<&Presence>) {
-        if self.lobby.state.lock().seating.show(self.claim, presence.map(Presence::json)) {
-            self.lobby.seats_changed();
-        }
+    /// The echo of an event that the log had already.
+    pub fn repeat(&self, epoch: &Epoch, json: &[u8]) -> String {
+        down::repeat(self.seq, epoch, &String::from_utf8_lossy(json))
+    }
+}
+
+impl<W: Clone> Machine<W> {
+    /// Whether `cursor` counts the events of the log `epoch`.
+    pub fn is_in_log(&self, cursor: &Cursor, epoch: &Epoch) -> bool {
+        self.tail.generation() == cursor.generation && self.tail.epoch() == Some(epoch)
     }
 
-    pub fn hear(&self, now: Instant) {
-        if self.lobby.state.lock().seating.hear(self.claim, now) {
-            self.lobby.due.exchange.notify_one();
-        }
-    }
-
-    /// The echo of an event that the log `epoch` had already. In another log, `synced` makes the host send it again.
-    pub fn repeat(&self, epoch: &Epoch, json: &[u8]) -> Option<Bytes> {
-        let is_same_log = {
-            let tail = &self.lobby.state.lock().tail;
-            tail.generation() == self.generation && tail.epoch() == Some(epoch)
-        };
-        is_same_log.then(|| frame::text(&down::repeat(self.seq, epoch, &String::from_utf8_lossy(json))))
-    }
-
-    /// Adds the next batch to `out`, unless that still holds the last one. Returns when its oldest live event
-    /// reached this gateway, or why the socket must close.
-    pub fn pull(&mut self, out: &mut VecDeque<Bytes>, has_room: bool) -> Result<Option<Instant>, Close> {
-        let Self { lobby, claim, phase, generation, seq, roster_version } = self;
-        let mut state = lobby.state.lock();
-        let member = state.seating.member(*claim).ok_or(Close::Replaced)?;
+    /// Adds the cursor's next batch to `out`, if that `has_room`. Returns when the batch's oldest live event reached
+    /// this gateway, or why the member must go. After a batch there may be another, without a wake.
+    pub fn poll_frames(
+        &mut self,
+        cursor: &mut Cursor,
+        out: &mut VecDeque<Bytes>,
+        has_room: bool,
+        now: Instant,
+    ) -> Result<Option<Instant>, Close> {
+        let Cursor { claim, phase, generation, seq, roster_version } = cursor;
+        let Self { tail, roster, seats, heads, reads, resources, .. } = self;
+        let member = seats.member(*claim).ok_or(Close::Replaced)?;
         let as_deltas = member.dismissed.clone().map_or(Ok(member.wants_deltas), Err)?;
-        let State { tail, roster, heads_answered, wanted, gaps, .. } = &mut *state;
         let Some(head) = tail.head().filter(|_| has_room) else { return Ok(None) };
-        let metrics = &lobby.shared.metrics;
+        let metrics = &resources.metrics;
 
         let lost = match phase {
-            Phase::Waiting { request, .. } if *heads_answered < *request || roster.version() == 0 => return Ok(None),
+            Phase::Waiting { request, .. } if !heads.has_answered(*request) || roster.version() == 0 => {
+                return Ok(None);
+            }
             Phase::Waiting { since, epoch, .. } => match resume(*since, epoch.as_deref(), head) {
                 Resume::Replay(missed) => {
                     metrics.replays.add(u64::from(!missed.is_empty()));
@@ -125,9 +109,11 @@ impl Cursor {
                 }
             }
             metrics.deliveries.add(*seq - start);
-            let needs = if matches!(phase, Phase::Live) { gaps } else { wanted };
-            if *seq == start && needs.insert(start + 1) {
-                lobby.due.read.notify_one();
+            if *seq == start {
+                reads.ask(
+                    if matches!(phase, Phase::Live) { Need::Gap(start + 1) } else { Need::Replay(start + 1) },
+                    now,
+                );
             }
         }
         if !matches!(phase, Phase::Live) {
@@ -152,13 +138,5 @@ fn why_resync(since: Option<Seq>, epoch: Option<&str>, head: &Head) -> Resync {
         _ if epoch.is_some() && epoch != head.epoch.as_ref().map(Epoch::as_str) => Resync::OtherEpoch,
         Some(since) if since > head.last => Resync::Ahead,
         Some(_) => Resync::Pruned,
-    }
-}
-
-impl Drop for Cursor {
-    fn drop(&mut self) {
-        self.lobby.state.lock().seating.leave(self.claim);
-        self.lobby.seats_changed();
-        self.lobby.due.vacancy.notify_one();
     }
 }

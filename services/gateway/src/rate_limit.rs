@@ -1,14 +1,12 @@
-use std::time::Duration;
-
-use tokio::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Lets a burst through at once, and then one each interval.
-pub struct Pace {
+pub struct RateLimit {
     /// When all so far would have passed at the steady rate.
     caught_up: Instant,
 }
 
-impl Pace {
+impl RateLimit {
     pub fn new(now: Instant) -> Self {
         Self { caught_up: now }
     }
@@ -33,13 +31,13 @@ mod tests {
     #[test]
     fn a_burst_passes_at_once_and_idle_time_earns_no_more_than_one() {
         let start = Instant::now();
-        let mut pace = Pace::new(start);
+        let mut limit = RateLimit::new(start);
         for now in [start, start + Duration::from_secs(3600)] {
             for _ in 0..5 {
-                assert_eq!(pace.resumes(INTERVAL, 5, now), None);
-                pace.spend(INTERVAL, now);
+                assert_eq!(limit.resumes(INTERVAL, 5, now), None);
+                limit.spend(INTERVAL, now);
             }
-            assert_eq!(pace.resumes(INTERVAL, 5, now), Some(now + INTERVAL));
+            assert_eq!(limit.resumes(INTERVAL, 5, now), Some(now + INTERVAL));
         }
     }
 }

@@ -1,20 +1,31 @@
-//! One event's way into the log: submitted in turn, then acknowledged whenever the store gets to it.
+//! Appending one event, with retries: it is submitted in turn, and acknowledged whenever the store gets to it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
 use lobby_protocol::{
     Seq,
     json::Object,
     up::{ErrorCode, Event, Refusal},
 };
-use lobby_store::{Appended, NewEvent, Receipt, StoreError};
+use lobby_store::{Appended, NewEvent, Receipt, Retry, StoreError};
 use opentelemetry::Context;
-use tokio::time::{Instant, timeout};
+use parking_lot::Mutex;
+use tokio::time::timeout;
 
-use crate::{Shared, credentials::Grant, lobby::Lobby, patience::Patience, spans};
+use crate::{
+    credentials::{Forbidden, Grant},
+    lobby::Lobby,
+    spans,
+};
 
 /// With home away, a token's events are judged by the last copy of the directory, and go on.
-const DIRECTORY_PATIENCE: Duration = Duration::from_secs(1);
+const DIRECTORY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Append {
     pub channel: String,
@@ -32,22 +43,20 @@ pub enum Outcome {
     Unknown,
 }
 
-/// What a socket's appends share.
-pub struct Sender {
-    pub shared: Arc<Shared>,
-    pub lobby: Arc<Lobby>,
-    pub grant: Grant,
-    /// Set once the socket has ended: another may have the seat, and a late retry could reorder a channel.
-    pub has_ended: std::sync::atomic::AtomicBool,
-    /// When the latest read of the directory on this socket's behalf began.
-    pub directory_read: parking_lot::Mutex<Option<Instant>>,
+/// Appends events to one lobby's log, under one grant.
+pub struct Appender {
+    lobby: Arc<Lobby>,
+    grant: Grant,
+    has_left: AtomicBool,
+    /// When the latest read of the directory for these events began.
+    directory_read: Mutex<Option<Instant>>,
 }
 
 /// An event that is on its way, or that never will be.
 pub struct Submitted {
     append: Append,
     receipt: Result<Receipt, Outcome>,
-    patience: Patience,
+    retry: Retry,
     started: Instant,
     span: Option<Context>,
 }
@@ -67,32 +76,52 @@ impl Append {
     }
 }
 
-impl Sender {
+impl Appender {
+    pub fn new(lobby: Arc<Lobby>, grant: Grant) -> Self {
+        Self { lobby, grant, has_left: AtomicBool::new(false), directory_read: Mutex::new(None) }
+    }
+
+    /// For when the member has left: another may have the seat, and a late retry could reorder a channel.
+    pub fn stop_retrying(&self) {
+        self.has_left.store(true, Ordering::Relaxed);
+    }
+
+    pub fn report_abandoned(&self, events: usize) {
+        let Lobby { gateway, project, .. } = &*self.lobby;
+        (0..events).for_each(|_| gateway.metrics.append_failed());
+        if events > 0 && gateway.may_warn() {
+            tracing::warn!(%project, events, "a socket ended before its events were acknowledged");
+        }
+    }
+
+    /// Puts the event on its way. Events that are submitted one after another keep their order.
     pub async fn submit(self: Arc<Self>, mut append: Append) -> Submitted {
-        let (started, mut patience) = (Instant::now(), Patience::new(self.shared.settings.log_patience));
+        let (started, mut retry) = (Instant::now(), Retry::within(self.lobby.gateway.settings.log_patience));
         let span = append.span.as_ref().map(spans::append);
         append.event.trace = span.as_ref().and_then(spans::traceparent);
         let receipt = match self.permit(&append).await {
-            Ok(()) => self.send(&append, &mut patience).await.map_err(|error| self.failure(&append, error)),
-            Err(reason) => Err(append.refused(ErrorCode::Forbidden, reason)),
+            Ok(()) => self.send(&append, &mut retry).await.map_err(|error| self.failure(&append, error)),
+            Err(reason) => Err(append.refused(ErrorCode::Forbidden, reason.to_string())),
         };
-        Submitted { append, receipt, patience, started, span }
+        Submitted { append, receipt, retry, started, span }
     }
 
     /// Waits for the acknowledgement, and submits the same event again while the store is away.
     pub async fn finish(self: Arc<Self>, submitted: Submitted) -> (Append, Outcome) {
-        let Submitted { append, receipt, mut patience, started, span } = submitted;
+        let Submitted { append, receipt, mut retry, started, span } = submitted;
         let outcome = match receipt {
-            Ok(receipt) => match self.acknowledgement(&append, receipt, &mut patience).await {
+            Ok(receipt) => match self.acknowledgement(&append, receipt, &mut retry).await {
                 Ok(appended) => Outcome::Stored(appended),
                 Err(error) => self.failure(&append, error),
             },
             Err(outcome) => outcome,
         };
-        let metrics = &self.shared.metrics;
+        let metrics = &self.lobby.gateway.metrics;
         match &outcome {
             Outcome::Stored(appended) => {
-                self.lobby.acknowledged(appended, &append.event.json);
+                let Appended { epoch, seq, .. } = appended;
+                self.lobby
+                    .update(|machine| machine.handle_acknowledged(epoch, *seq, &append.event.json, Instant::now()));
                 metrics.appended(appended.duplicate, started.elapsed());
                 let _in_trace = append.span.clone().map(Context::attach);
                 tracing::debug!(project = %self.lobby.project, seq = appended.seq, "stored an event");
@@ -101,19 +130,18 @@ impl Sender {
             Outcome::Unknown => metrics.append_failed(),
         }
         for span in span.iter().chain(&append.span) {
-            let summary = match &outcome {
-                Outcome::Stored(appended) => Ok(appended.seq),
-                Outcome::Refused(refusal) => Err(refusal.code.as_str().into()),
-                Outcome::Unknown => Err("log unavailable".into()),
-            };
-            spans::finish(span, summary);
+            match &outcome {
+                Outcome::Stored(appended) => spans::stored(span, appended.seq),
+                Outcome::Refused(refusal) => spans::failed(span, refusal.code.as_str()),
+                Outcome::Unknown => spans::failed(span, "log unavailable"),
+            }
         }
         (append, outcome)
     }
 
-    async fn permit(&self, append: &Append) -> Result<(), String> {
+    async fn permit(&self, append: &Append) -> Result<(), Forbidden> {
         let Grant::Token(claims) = &self.grant else { return Ok(()) };
-        let directory = self.shared.store.directory();
+        let directory = self.lobby.gateway.store.directory();
         let event = String::from_utf8_lossy(&append.event.json);
         let judge = |listed| claims.permit_event(&event, listed);
         let listed = directory.project_of(&append.channel);
@@ -123,16 +151,16 @@ impl Sender {
         }
         if self.directory_read.lock().is_none_or(|began| began < append.arrived) {
             *self.directory_read.lock() = Some(Instant::now());
-            let _ = Box::pin(timeout(DIRECTORY_PATIENCE, directory.read())).await;
+            let _ = Box::pin(timeout(DIRECTORY_TIMEOUT, directory.read())).await;
         }
         judge(directory.project_of(&append.channel))
     }
 
-    async fn send(&self, append: &Append, patience: &mut Patience) -> Result<Receipt, StoreError> {
+    async fn send(&self, append: &Append, retry: &mut Retry) -> Result<Receipt, StoreError> {
         loop {
-            match self.lobby.room.submit(&append.event).await {
+            match self.lobby.log.submit(&append.event).await {
                 Ok(receipt) => return Ok(receipt),
-                Err(error) => Box::pin(self.bear(patience, error)).await?,
+                Err(error) => Box::pin(self.pause_after(retry, error)).await?,
             }
         }
     }
@@ -141,26 +169,26 @@ impl Sender {
         &self,
         append: &Append,
         mut receipt: Receipt,
-        patience: &mut Patience,
+        retry: &mut Retry,
     ) -> Result<Appended, StoreError> {
         loop {
             match receipt.await {
                 Ok(appended) => return Ok(appended),
-                Err(error) => Box::pin(self.bear(patience, error)).await?,
+                Err(error) => Box::pin(self.pause_after(retry, error)).await?,
             }
-            receipt = Box::pin(self.send(append, patience)).await?;
+            receipt = Box::pin(self.send(append, retry)).await?;
         }
     }
 
-    async fn bear(&self, patience: &mut Patience, error: StoreError) -> Result<(), StoreError> {
+    async fn pause_after(&self, retry: &mut Retry, error: StoreError) -> Result<(), StoreError> {
         // An append that timed out may have been stored without being republished.
-        self.lobby.doubt();
-        patience.bear(error.clone()).await?;
-        if self.has_ended.load(std::sync::atomic::Ordering::Relaxed) { Err(error) } else { Ok(()) }
+        self.lobby.update(|machine| machine.handle_doubt(Instant::now()));
+        retry.pause_after(error.clone()).await?;
+        if self.has_left.load(Ordering::Relaxed) { Err(error) } else { Ok(()) }
     }
 
     fn failure(&self, append: &Append, error: StoreError) -> Outcome {
-        if self.shared.may_warn() {
+        if self.lobby.gateway.may_warn() {
             let _in_trace = append.span.clone().map(Context::attach);
             tracing::warn!(project = %self.lobby.project, %error, "cannot store an event");
         }

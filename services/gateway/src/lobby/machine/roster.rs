@@ -1,4 +1,4 @@
-//! The roster as sockets are shown it: a latest value, with each frame encoded once.
+//! The roster as members are shown it: a latest value, with each frame encoded once.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,7 +11,7 @@ use lobby_store::SeatId;
 
 use crate::frame;
 
-/// A socket that is further behind gets the whole roster.
+/// A member that is further behind gets the whole roster.
 const DELTAS_KEPT: usize = 8;
 
 pub type Entries = BTreeMap<SeatId, Arc<str>>;
@@ -36,7 +36,7 @@ impl Roster {
         &self.entries
     }
 
-    /// Whether this is news. `deltas_wanted` says whether any socket could use the difference.
+    /// Whether this is news. `deltas_wanted` says whether any member could use the difference.
     pub fn publish(&mut self, entries: Entries, deltas_wanted: bool) -> bool {
         if self.version > 0 && entries == self.entries {
             return false;
@@ -53,7 +53,7 @@ impl Roster {
         true
     }
 
-    /// Adds the frames that bring a socket from version `seen` to this one.
+    /// Adds the frames that bring a member from version `seen` to this one.
     pub fn catch_up(&mut self, seen: u64, as_deltas: bool, out: &mut VecDeque<Bytes>) {
         let Self { entries, deltas, .. } = self;
         if !as_deltas {

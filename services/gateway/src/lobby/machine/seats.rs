@@ -1,24 +1,28 @@
-//! Who sits in a lobby, here and on other gateways, and what the shared store must still be told. No I/O, no clock.
+//! Who sits in a lobby, here and on other gateways, and what the shared store must still be told.
 
-use std::{collections::BTreeMap, mem, sync::Arc, task::Waker, time::Duration};
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use lobby_protocol::close::Close;
-use lobby_store::{Claim, Seat, SeatChange, SeatId, Stamp};
-use tokio::time::Instant;
+use lobby_store::{Claim, HelloTime, Seat, SeatChange, SeatId};
 
 use super::roster::Entries;
 
-/// A seat outlives its socket's silence limit by this, so that a renewal at the last moment is not too late.
+/// A seat outlives its member's silence limit by this, so that a renewal at the last moment is not too late.
 const TTL_GRACE: Duration = Duration::from_millis(500);
 /// Leaves that a store which is away has not taken. Beyond this many, seats are left to their TTL.
 const MOST_LEAVES: usize = 10_000;
 
-/// A socket of this gateway.
-pub struct Member {
-    stamp: Stamp,
-    waker: Waker,
+/// Whoever holds a seat on this gateway.
+pub struct Member<W> {
+    stamp: HelloTime,
+    waker: W,
     pub wants_deltas: bool,
-    /// Set when the lobby wants the socket closed.
+    /// Set when the lobby wants it gone.
     pub dismissed: Option<Close>,
     presence: Option<Arc<str>>,
     heard: Instant,
@@ -29,43 +33,74 @@ pub struct Member {
 }
 
 struct Remote {
-    stamp: Stamp,
+    stamp: HelloTime,
     presence: Option<Arc<str>>,
     expires: Instant,
 }
 
 /// What one exchange with the store carries.
-#[derive(Default)]
-pub struct Outgoing {
+pub struct Exchange {
+    pub started: Instant,
     pub changes: Vec<SeatChange>,
     pub taken: Vec<Claim>,
     /// More than renewals, so other gateways should look.
-    pub is_news: bool,
+    is_news: bool,
 }
 
-pub struct Seating {
+impl Exchange {
+    /// An older member in the same seat must go even while the store is away.
+    pub fn needs_announcing(&self, is_stored: bool) -> bool {
+        (self.is_news && is_stored) || !self.taken.is_empty()
+    }
+}
+
+/// Members to wake, once the lobby's lock is released.
+pub struct Wakes<W> {
+    everyone: Option<Arc<[W]>>,
+    others: Vec<W>,
+}
+
+impl<W> Wakes<W> {
+    pub fn iter(&self) -> impl Iterator<Item = &W> {
+        self.everyone.as_deref().unwrap_or_default().iter().chain(&self.others)
+    }
+}
+
+pub struct SeatTable<W> {
     silence: Duration,
     /// Whether other gateways may serve this lobby too.
     is_shared: bool,
-    members: BTreeMap<SeatId, Member>,
+    members: BTreeMap<SeatId, Member<W>>,
     remote: BTreeMap<SeatId, Remote>,
-    leaves: BTreeMap<SeatId, Stamp>,
-    taken: BTreeMap<SeatId, Stamp>,
-    wakers: Option<Arc<[Waker]>>,
+    leaves: BTreeMap<SeatId, HelloTime>,
+    taken: BTreeMap<SeatId, HelloTime>,
+    /// Every member's waker, kept until the members change.
+    wakers: Option<Arc<[W]>>,
+    wakes_everyone: bool,
+    to_wake: Vec<W>,
 }
 
-impl Seating {
+impl<W: Clone> SeatTable<W> {
     pub fn new(silence: Duration, is_shared: bool) -> Self {
-        let (members, remote, leaves, taken) = Default::default();
-        Self { silence, is_shared, members, remote, leaves, taken, wakers: None }
+        let (members, remote, leaves, taken, wakers, wakes_everyone, to_wake) = Default::default();
+        Self { silence, is_shared, members, remote, leaves, taken, wakers, wakes_everyone, to_wake }
     }
 
-    /// Every member's waker, to be used once the lobby's lock is released.
-    pub fn wakers(&mut self) -> Arc<[Waker]> {
-        self.wakers.get_or_insert_with(|| self.members.values().map(|member| member.waker.clone()).collect()).clone()
+    pub fn wake(&mut self, waker: W) {
+        self.to_wake.push(waker);
     }
 
-    pub fn members(&self) -> impl ExactSizeIterator<Item = &Member> {
+    pub fn wake_all(&mut self) {
+        self.wakes_everyone = true;
+    }
+
+    pub fn take_wakes(&mut self) -> Wakes<W> {
+        let collect = || self.members.values().map(|member| member.waker.clone()).collect();
+        let everyone = mem::take(&mut self.wakes_everyone).then(|| self.wakers.get_or_insert_with(collect).clone());
+        Wakes { everyone, others: mem::take(&mut self.to_wake) }
+    }
+
+    pub fn members(&self) -> impl ExactSizeIterator<Item = &Member<W>> {
         self.members.values()
     }
 
@@ -77,24 +112,29 @@ impl Seating {
         !self.leaves.is_empty()
     }
 
-    /// `None` once a newer socket has the seat.
-    pub fn member(&mut self, claim: Claim) -> Option<&mut Member> {
+    /// `None` once a newer member has the seat.
+    pub fn member(&mut self, claim: Claim) -> Option<&mut Member<W>> {
         self.members.get_mut(&claim.seat).filter(|member| member.stamp == claim.stamp)
     }
 
-    pub fn sit(&mut self, seat: SeatId, waker: Waker, wants_deltas: bool, now: Instant) -> Claim {
-        let elsewhere = self.remote.remove(&seat).map(|remote| remote.stamp).max(self.leaves.remove(&seat));
-        let stamp = Stamp::after(self.members.get(&seat).map(|member| member.stamp).max(elsewhere));
+    pub fn latest_hello(&self, seat: SeatId) -> Option<HelloTime> {
+        let here = self.members.get(&seat).map(|member| member.stamp).max(self.leaves.get(&seat).copied());
+        here.max(self.remote.get(&seat).map(|remote| remote.stamp))
+    }
+
+    /// The claim must be later than [`Self::latest_hello`].
+    pub fn sit(&mut self, Claim { seat, stamp }: Claim, waker: W, wants_deltas: bool, now: Instant) {
+        self.remote.remove(&seat);
+        self.leaves.remove(&seat);
         let (dismissed, presence, is_news) = (None, None, true);
         let member = Member { stamp, waker, wants_deltas, dismissed, presence, heard: now, held_from: now, is_news };
         self.wakers = None;
         if let Some(older) = self.members.insert(seat, member) {
-            older.waker.wake();
+            self.wake(older.waker);
         }
         if self.is_shared {
             self.taken.insert(seat, stamp);
         }
-        Claim { seat, stamp }
     }
 
     pub fn leave(&mut self, claim: Claim) {
@@ -125,21 +165,19 @@ impl Seating {
         })
     }
 
-    /// Gives up the seat if another gateway's socket has the better claim. The loser finds out when it wakes.
+    /// Gives up the seat if another gateway's member has the better claim. The loser finds out when it wakes.
     pub fn concede(&mut self, claim: Claim) {
         if self.members.get(&claim.seat).is_some_and(|member| member.stamp < claim.stamp)
             && let Some(older) = self.members.remove(&claim.seat)
         {
             self.wakers = None;
-            older.waker.wake();
+            self.wake(older.waker);
         }
     }
 
-    pub fn dismiss_all(&mut self, close: &Close) {
-        for member in self.members.values_mut() {
-            member.dismissed = Some(close.clone());
-            member.waker.wake_by_ref();
-        }
+    pub fn dismiss_all(&mut self, close: Close) {
+        self.members.values_mut().for_each(|member| member.dismissed = Some(close.clone()));
+        self.wake_all();
     }
 
     pub fn entries(&self) -> Entries {
@@ -149,13 +187,14 @@ impl Seating {
     }
 
     /// Has every seat sent again, to a store that may have lost them.
-    pub fn refill(&mut self) {
+    pub fn resend_all(&mut self) {
         self.members.values_mut().for_each(|member| member.is_news = true);
     }
 
-    pub fn outgoing(&mut self, now: Instant) -> Outgoing {
-        let claim = |(seat, stamp): (&SeatId, &Stamp)| Claim { seat: *seat, stamp: *stamp };
-        let mut outgoing = Outgoing {
+    pub fn outgoing(&mut self, now: Instant) -> Exchange {
+        let claim = |(seat, stamp): (&SeatId, &HelloTime)| Claim { seat: *seat, stamp: *stamp };
+        let mut outgoing = Exchange {
+            started: now,
             changes: self.leaves.iter().map(claim).map(SeatChange::Leave).collect(),
             taken: mem::take(&mut self.taken).iter().map(claim).collect(),
             is_news: self.has_leaves(),
@@ -177,7 +216,7 @@ impl Seating {
     }
 
     /// Takes the store's `seats` as they were after `sent`.
-    pub fn incoming(&mut self, sent: &Outgoing, seats: Vec<Seat>, now: Instant) {
+    pub fn incoming(&mut self, sent: &Exchange, seats: Vec<Seat>, now: Instant) {
         for change in &sent.changes {
             if let SeatChange::Leave(claim) = change
                 && self.leaves.get(&claim.seat) == Some(&claim.stamp)
@@ -198,7 +237,7 @@ impl Seating {
     /// The store is away. People on other gateways stay for as long as they were known to.
     pub fn failed(&mut self, now: Instant) {
         self.remote.retain(|_, remote| remote.expires > now);
-        self.refill();
+        self.resend_all();
     }
 
     /// When a seat here may need renewing, or one elsewhere may have run out.
@@ -219,11 +258,17 @@ mod tests {
 
     const SILENCE: Duration = Duration::from_secs(90);
 
-    fn seated(now: Instant) -> (Seating, Claim) {
-        let mut seating = Seating::new(SILENCE, true);
-        let claim = seating.sit(SeatId::new("mac", ""), Waker::noop().clone(), false, now);
-        assert!(seating.show(claim, Some("old")));
-        (seating, claim)
+    fn sit(table: &mut SeatTable<()>, seat: SeatId, now: Instant) -> Claim {
+        let claim = Claim { seat, stamp: HelloTime::after(table.latest_hello(seat)) };
+        table.sit(claim, (), false, now);
+        claim
+    }
+
+    fn seated(now: Instant) -> (SeatTable<()>, Claim) {
+        let mut table = SeatTable::new(SILENCE, true);
+        let claim = sit(&mut table, SeatId::new("mac", ""), now);
+        assert!(table.show(claim, Some("old")));
+        (table, claim)
     }
 
     fn stored(claim: Claim, presence: &str) -> Vec<Seat> {
@@ -233,48 +278,49 @@ mod tests {
     #[test]
     fn late_close_keeps_the_seats_newer_socket() {
         let now = Instant::now();
-        let (mut seating, older) = seated(now);
-        let newer = seating.sit(older.seat, Waker::noop().clone(), false, now);
-        seating.leave(older);
-        assert!(seating.member(newer).is_some() && !seating.has_leaves());
+        let (mut table, older) = seated(now);
+        let newer = sit(&mut table, older.seat, now);
+        table.leave(older);
+        assert!(table.member(newer).is_some() && !table.has_leaves());
     }
 
     #[test]
     fn a_read_that_began_before_a_leave_does_not_bring_the_person_back() {
         let now = Instant::now();
-        let (mut seating, claim) = seated(now);
-        let sent = seating.outgoing(now);
-        seating.leave(claim);
-        seating.incoming(&sent, stored(claim, "old"), now);
-        assert!(seating.entries().is_empty());
-        assert_eq!(seating.outgoing(now).changes, [SeatChange::Leave(claim)]);
+        let (mut table, claim) = seated(now);
+        let sent = table.outgoing(now);
+        table.leave(claim);
+        table.incoming(&sent, stored(claim, "old"), now);
+        assert!(table.entries().is_empty());
+        assert_eq!(table.outgoing(now).changes, [SeatChange::Leave(claim)]);
     }
 
     #[test]
     fn a_greater_stamp_elsewhere_takes_the_seat_and_lasts_its_ttl_while_the_store_is_away() {
         let now = Instant::now();
-        let (mut seating, claim) = seated(now);
-        let newer = Claim { stamp: Stamp::after(Some(claim.stamp)), ..claim };
-        seating.incoming(&Outgoing::default(), stored(newer, "new"), now);
-        assert!(seating.member(claim).is_none());
-        seating.failed(now + SILENCE / 2);
-        assert_eq!(&*seating.entries()[&claim.seat], "new");
-        seating.failed(now + SILENCE);
-        assert!(seating.entries().is_empty());
+        let (mut table, claim) = seated(now);
+        let newer = Claim { stamp: HelloTime::after(Some(claim.stamp)), ..claim };
+        let sent = table.outgoing(now);
+        table.incoming(&sent, stored(newer, "new"), now);
+        assert!(table.member(claim).is_none());
+        table.failed(now + SILENCE / 2);
+        assert_eq!(&*table.entries()[&claim.seat], "new");
+        table.failed(now + SILENCE);
+        assert!(table.entries().is_empty());
     }
 
     #[test]
     fn a_seat_is_renewed_from_when_it_was_heard_and_only_if_it_was() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let (mut seating, claim) = seated(start);
-        seating.outgoing(start);
-        assert!(!seating.hear(claim, at(30)));
-        assert_eq!(seating.next_exchange(start), Some(at(60)));
-        let renewal = seating.outgoing(at(60));
+        let (mut table, claim) = seated(start);
+        table.outgoing(start);
+        assert!(!table.hear(claim, at(30)));
+        assert_eq!(table.next_exchange(start), Some(at(60)));
+        let renewal = table.outgoing(at(60));
         assert!(!renewal.is_news);
         assert!(matches!(&renewal.changes[..], [SeatChange::Hold(seat)] if seat.ttl.as_secs() == 60));
-        assert!(seating.outgoing(at(90)).changes.is_empty());
-        assert!(seating.hear(claim, at(100)));
+        assert!(table.outgoing(at(90)).changes.is_empty());
+        assert!(table.hear(claim, at(100)));
     }
 }

@@ -1,0 +1,130 @@
+use std::time::Duration;
+
+use lobby_protocol::close::Close;
+use lobby_store::{Claim, HelloTime, Notice, Seat, SeatChange, SeatId};
+
+use super::{bench::Bench, store::ModelSeats};
+use crate::Settings;
+
+/// Seats `host` through another gateway, for a minute.
+fn sit_elsewhere(bench: &mut Bench, host: &str) -> Claim {
+    let seat = SeatId::new(host, "");
+    let claim = Claim { seat, stamp: HelloTime::after(bench.machine.latest_hello(seat)) };
+    let seat = Seat { claim, presence: Some(format!(r#""{host}""#).into()), ttl: Duration::from_secs(60) };
+    bench.seats.exchange(&[SeatChange::Hold(seat)], bench.now);
+    claim
+}
+
+fn stored_seats(bench: &mut Bench) -> usize {
+    bench.seats.exchange(&[], bench.now).len()
+}
+
+#[test]
+fn the_first_roster_waits_for_other_gateways_people_but_not_for_long() {
+    for (latency, first_roster) in [(100, "bob"), (1000, "")] {
+        let mut bench = Bench::new();
+        bench.latency = latency..=latency;
+        sit_elsewhere(&mut bench, "bob");
+        bench.hello("ann", None, None);
+        bench.pass(199);
+        assert_eq!(bench.machine.roster.version(), 0);
+        bench.pass(101);
+        assert_eq!(bench.machine.roster.version(), 1);
+        assert_eq!(bench.machine.people().concat().trim_matches('"'), first_roster);
+    }
+}
+
+#[test]
+fn changes_that_follow_each_other_closely_are_shown_as_one() {
+    let mut bench = Bench::new();
+    let ann = bench.join("ann");
+    for name in ["one", "two", "three"] {
+        bench.show(ann, name);
+        bench.pass(0);
+    }
+    bench.pass(10);
+    assert_eq!(bench.take_rosters(ann), ["one", "three"]);
+}
+
+#[test]
+fn a_person_elsewhere_appears_when_announced_and_goes_when_the_seat_runs_out() {
+    let mut bench = Bench::new();
+    let ann = bench.join("ann");
+    let bob = sit_elsewhere(&mut bench, "bob");
+    bench.machine.handle_notice(Notice::Seats(&[bob]), bench.now);
+    bench.pass(59_900);
+    assert_eq!(bench.take_rosters(ann), ["bob"]);
+    bench.pass(200);
+    assert_eq!(bench.take_rosters(ann), [""]);
+}
+
+#[test]
+fn a_later_hello_here_or_elsewhere_takes_the_seat() {
+    let mut bench = Bench::new();
+    let [first, second] = ["ann", "ann"].map(|host| bench.join(host));
+    assert_eq!([&bench.members[first].closed, &bench.members[second].closed], [&Some(Close::Replaced), &None]);
+    let third = sit_elsewhere(&mut bench, "ann");
+    bench.machine.handle_notice(Notice::Seats(&[third]), bench.now);
+    bench.pass(0);
+    assert_eq!(bench.members[second].closed, Some(Close::Replaced));
+    bench.pass(10);
+    assert_eq!(stored_seats(&mut bench), 1);
+}
+
+#[test]
+fn a_seat_lasts_while_its_member_is_heard_at_about_one_exchange_a_minute() {
+    let mut bench = Bench::new();
+    let ann = bench.join("ann");
+    for _ in 0..20 {
+        bench.pass(30_000);
+        assert_eq!(stored_seats(&mut bench), 1);
+        bench.ping(ann);
+    }
+    assert!(bench.exchanges <= 21, "{}", bench.exchanges);
+    bench.pass(90_000);
+    assert_eq!(stored_seats(&mut bench), 1);
+    bench.pass(1000);
+    assert_eq!(stored_seats(&mut bench), 0);
+}
+
+#[test]
+fn seats_are_put_back_into_a_store_that_lost_them_as_soon_as_it_answers() {
+    let mut bench = Bench::new();
+    bench.join("ann");
+    (bench.seats, bench.is_presence_away, bench.exchanges) = (ModelSeats::default(), true, 0);
+    bench.machine.handle_notice(Notice::SeatsLost, bench.now);
+    bench.pass(4500);
+    assert_eq!(bench.exchanges, 5);
+    bench.is_presence_away = false;
+    bench.pass(1000);
+    assert_eq!(stored_seats(&mut bench), 1);
+}
+
+#[test]
+fn a_lobby_that_is_not_shared_asks_nobody_and_retires_at_once() {
+    let mut bench = Bench::with(Settings::default(), false);
+    let ann = bench.join("ann");
+    bench.show(ann, "ann");
+    bench.pass(100_000);
+    assert_eq!((bench.take_rosters(ann), bench.exchanges), (vec!["ann".into()], 0));
+    assert!(!bench.machine.is_finished(bench.now));
+    bench.leave(ann);
+    assert!(bench.machine.is_finished(bench.now));
+}
+
+#[test]
+fn an_empty_lobby_retires_once_the_store_knows_who_left_or_after_five_seconds() {
+    for (is_presence_away, lingers, seats_left) in [(false, 2, 0), (true, 5000, 1)] {
+        let mut bench = Bench::new();
+        let ann = bench.join("ann");
+        bench.is_presence_away = is_presence_away;
+        bench.leave(ann);
+        bench.pass(lingers - 1);
+        assert!(!bench.machine.is_finished(bench.now));
+        bench.pass(1);
+        assert!(bench.machine.is_finished(bench.now));
+        assert_eq!(stored_seats(&mut bench), seats_left);
+        bench.hello("bob", None, None);
+        assert!(!bench.machine.is_finished(bench.now));
+    }
+}

@@ -1,0 +1,67 @@
+//! What a store holds for one lobby.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Instant};
+
+use lobby_protocol::{Epoch, Head, Seq};
+use lobby_store::{Seat, SeatChange, SeatId, StoreError};
+
+use crate::lobby::machine::Page;
+
+pub struct ModelLog {
+    pub head: Head,
+    lives: u32,
+}
+
+/// Every event says where it was stored, so that a member can check it.
+pub fn body(epoch: &Epoch, seq: Seq) -> String {
+    format!(r#""{epoch}/{seq}""#)
+}
+
+impl ModelLog {
+    pub fn new() -> Self {
+        Self { head: Head::vacant(0), lives: 0 }
+    }
+
+    pub fn append(&mut self) -> (Epoch, Seq) {
+        self.head.last += 1;
+        let name = format!("life{}", self.lives);
+        (self.head.epoch.get_or_insert_with(|| Epoch::new(&name).unwrap()).clone(), self.head.last)
+    }
+
+    pub fn keep_newest(&mut self, events: u64) {
+        self.head.first = self.head.first.max(self.head.last.saturating_sub(events) + 1);
+    }
+
+    pub fn wipe(&mut self) {
+        *self = Self { head: Head::vacant(0), lives: self.lives + 1 };
+    }
+
+    pub fn read(&self, epoch: &Epoch, seqs: RangeInclusive<Seq>) -> Result<Page, StoreError> {
+        if self.head.epoch.as_ref() != Some(epoch) {
+            return Err(StoreError::Unavailable("the log is another one".into()));
+        }
+        assert!(*seqs.end() <= self.head.last, "a read must end at or before the head");
+        let first = self.head.first.max(*seqs.start());
+        Ok(Page { first, events: (first..=*seqs.end()).map(|seq| (seq, body(epoch, seq).into())).collect() })
+    }
+}
+
+/// Each seat with the time when it runs out.
+#[derive(Default)]
+pub struct ModelSeats(BTreeMap<SeatId, (Seat, Instant)>);
+
+impl ModelSeats {
+    pub fn exchange(&mut self, changes: &[SeatChange], now: Instant) -> Vec<Seat> {
+        self.0.retain(|_, (_, expires)| *expires > now);
+        for change in changes {
+            let (SeatChange::Hold(Seat { claim, .. }) | SeatChange::Leave(claim)) = change;
+            if self.0.get(&claim.seat).is_none_or(|(held, _)| held.claim.stamp <= claim.stamp) {
+                match change {
+                    SeatChange::Hold(seat) => self.0.insert(claim.seat, (seat.clone(), now + seat.ttl)),
+                    SeatChange::Leave(_) => self.0.remove(&claim.seat),
+                };
+            }
+        }
+        self.0.values().map(|(seat, expires)| Seat { ttl: *expires - now, ..seat.clone() }).collect()
+    }
+}
