@@ -6,9 +6,10 @@ mod driver;
 mod machine;
 mod registry;
 
-use std::{sync::Arc, task::Waker, time::Instant};
+use std::{collections::VecDeque, sync::Arc, task::Waker, time::Instant};
 
-use lobby_protocol::ProjectId;
+use bytes::Bytes;
+use lobby_protocol::{ProjectId, close::Close};
 use lobby_store::{Listener, Log, Notice};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -40,10 +41,7 @@ impl Lobby {
         let mut state = self.state.lock();
         let result = change(&mut state.machine);
         let wakes = state.machine.poll_wakes();
-        if let Some(due) = state.machine.poll_timeout().filter(|due| state.alarm.is_none_or(|alarm| *due < alarm)) {
-            state.alarm = Some(due);
-            self.rearm.notify_one();
-        }
+        self.advance_alarm(state.machine.poll_timeout(), &mut state);
         drop(state);
         wakes.iter().for_each(Waker::wake_by_ref);
         result
@@ -51,6 +49,27 @@ impl Lobby {
 
     pub fn inspect<T>(&self, read: impl FnOnce(&Machine<Waker>) -> T) -> T {
         read(&self.state.lock().machine)
+    }
+
+    /// [`Machine::poll_frames`], which runs for every member and event, and so does only the part of an update it needs.
+    pub fn pull(
+        &self,
+        cursor: &mut Cursor,
+        out: &mut VecDeque<Bytes>,
+        has_room: bool,
+        now: Instant,
+    ) -> Result<Option<Instant>, Close> {
+        let mut state = self.state.lock();
+        let pulled = state.machine.poll_frames(cursor, out, has_room, now);
+        self.advance_alarm(state.machine.read_timeout(), &mut state);
+        pulled
+    }
+
+    fn advance_alarm(&self, due: Option<Instant>, state: &mut State) {
+        if due.is_some() && (state.alarm.is_none() || due < state.alarm) {
+            state.alarm = due;
+            self.rearm.notify_one();
+        }
     }
 }
 

@@ -96,7 +96,7 @@ impl Membership {
     /// Adds the next batch of the lobby's frames to `out`, if that `has_room`. Returns when the batch's oldest live
     /// event reached this gateway, or why the membership has ended.
     pub fn pull(&mut self, out: &mut VecDeque<Bytes>, has_room: bool, now: Instant) -> Result<Option<Instant>, Close> {
-        self.lobby.update(|machine| machine.poll_frames(&mut self.cursor, out, has_room, now))
+        self.lobby.pull(&mut self.cursor, out, has_room, now)
     }
 
     /// Moves the events on, and returns the next answer. An error means that an event may or may not be stored, so the

@@ -118,6 +118,11 @@ impl<W: Clone> Machine<W> {
         timers.into_iter().flatten().min()
     }
 
+    /// The only part of [`Self::poll_timeout`] that [`Self::poll_frames`] can change.
+    pub fn read_timeout(&self) -> Option<Instant> {
+        self.reads.due()
+    }
+
     /// A host with an open socket polls the directory less, so a member that cannot be given events must go.
     fn give_up(&mut self, error: StoreError) -> LogTrouble {
         self.heads.forget_waiting();

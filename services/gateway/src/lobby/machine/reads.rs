@@ -55,7 +55,7 @@ impl Reads {
     pub fn due(&self) -> Option<Instant> {
         match self.current.as_deref() {
             Some((_, attempts)) => attempts.next,
-            None => self.this_round.values().chain(self.next_round.values()).next().copied(),
+            None => Some(*self.this_round.first_key_value().or(self.next_round.first_key_value())?.1),
         }
     }
 
