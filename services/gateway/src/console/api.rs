@@ -40,10 +40,11 @@ async fn survey(gateway: &GatewayState) -> Arc<Survey> {
     if let Some(survey) = cached.as_ref().filter(|survey| survey.taken.elapsed() < LOGS_KEPT_FOR) {
         return survey.clone();
     }
-    let ((logs, mut problems), shards) = tokio::join!(gateway.store.logs(), gateway.store.occupied());
+    let ((logs, mut problems), shards) = tokio::join!(gateway.store.logs(), gateway.store.occupied_lobbies());
     let mut occupied = gateway.lobbies.projects();
     for shard in shards {
-        shard.map_or_else(|error| problems.push(error), |projects| occupied.extend(projects));
+        let lobbies = shard.map_err(|error| problems.push(error)).unwrap_or_default();
+        occupied.extend(lobbies.into_iter().filter(|lobby| lobby.team.is_default()).map(|lobby| lobby.project));
     }
     let problems = problems.iter().map(StoreError::to_string).collect();
     cached.insert(Arc::new(Survey { logs, occupied, problems, taken: Instant::now() })).clone()
