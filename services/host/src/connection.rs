@@ -16,9 +16,9 @@ use crate::{Ending, Record};
 const PING_EVERY: Duration = Duration::from_secs(30);
 const DEAD_AFTER: Duration = Duration::from_secs(65);
 /// A socket that ends sooner does not reset the backoff, so that a flapping gateway is spared.
-const STEADY_AFTER: Duration = Duration::from_secs(10);
+pub(crate) const STEADY_AFTER: Duration = Duration::from_secs(10);
 /// Jitter adds up to as much again, so the first wait is at most 0.5 s and the longest 30 s.
-const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+pub(crate) const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
     .with_max_delay(Duration::from_secs(15))
     .with_jitter()
@@ -87,6 +87,11 @@ impl Connection {
     pub fn new(now: Instant, since: Option<Seq>) -> Self {
         let state = State::Waiting { until: now };
         Self { state, since, epoch: None, people: People::default(), retries: None, probes: None, reported: None }
+    }
+
+    /// Names the log that the cursor is of.
+    pub fn set_epoch(&mut self, epoch: Option<Epoch>) {
+        self.epoch = epoch;
     }
 
     pub fn is_open(&self) -> bool {
@@ -173,7 +178,10 @@ impl Connection {
     }
 
     fn advance<'a>(&mut self, seq: Seq, epoch: Option<Epoch>, event: &'a RawValue) -> Received<'a> {
-        let since = self.since.filter(|_| self.epoch.is_none() || self.epoch == epoch);
+        // A restored log goes on under a new epoch, with the very next seq.
+        let is_same_log =
+            |since: &Seq| self.epoch.is_none() || self.epoch == epoch || since.checked_add(1) == Some(seq);
+        let since = self.since.filter(is_same_log);
         if since.is_some_and(|since| seq <= since) {
             return Received::Repeat(event);
         }
@@ -183,7 +191,7 @@ impl Connection {
 
     /// Plans the next attempt, and returns whether the ending is news to report.
     pub fn ended(&mut self, now: Instant, ending: &Ending, rng: &mut Rng) -> bool {
-        let is_absent = matches!(ending, Ending::Failed(failure) if failure.status() == Some(404));
+        let is_absent = ending.is_not_found();
         let is_planned = ending.wants_fresh_credential() || matches!(ending, Ending::Closed { code: RESTARTING, .. });
         let was_steady =
             matches!(self.state, State::Open { live_since: Some(since), .. } if since + STEADY_AFTER <= now);
@@ -195,6 +203,6 @@ impl Connection {
         let wait = waits.get_or_insert_with(|| policy.with_jitter_seed(rng.u64(..)).build()).next().unwrap_or_default();
         self.state = State::Waiting { until: now + wait };
         self.people = People::default();
-        !is_absent && !is_planned && self.reported.replace(ending.clone()).as_ref() != Some(ending)
+        !is_planned && self.reported.replace(ending.clone()).as_ref() != Some(ending)
     }
 }

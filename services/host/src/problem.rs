@@ -1,4 +1,4 @@
-use lobby_protocol::{ProjectId, close, text::one_line, up::ErrorCode};
+use lobby_protocol::{ProjectId, close, directory::HostName, text::one_line, up::ErrorCode};
 
 use crate::Failure;
 
@@ -20,6 +20,17 @@ pub enum Problem {
     Overflow(usize),
     #[error("{0}")]
     Save(String),
+    /// Reported once for all lobbies. The host keeps its copy without them, and tries again now and then.
+    #[error(
+        "the lobby of {0} answers 404, so there are no events and nobody is present; if a proxy is in front of the gateway, let it pass /lobbies/ on with %2F undecoded"
+    )]
+    NoLobby(ProjectId),
+    /// The directory has this host's name under another login. Reported once for each.
+    #[error("{} also uses the host name {name}, and each publication replaces the other's channels; one of you needs another name", one_line(.login, 80))]
+    NameInUse { name: HostName, login: String },
+    /// The directory lists these channels of this host under another, whose name may be empty. Reported once for each.
+    #[error("{} also lists {}, and only the latest to publish an id is shown; unless it is moving, one of you needs another id", rival(.host), some_of(.channels))]
+    ChannelsInUse { host: String, channels: Vec<String> },
 }
 
 impl Problem {
@@ -29,13 +40,23 @@ impl Problem {
             Self::Publish(failure) | Self::Read(failure) => failure.is_transient(),
             Self::Lobby { ending, .. } => ending.is_transient(),
             Self::Refused { code, .. } => ErrorCode::parse(code).is_some_and(ErrorCode::is_transient),
-            Self::Overflow(_) | Self::Save(_) => false,
+            Self::Overflow(_) | Self::Save(_) | Self::NoLobby(_) => false,
+            Self::NameInUse { .. } | Self::ChannelsInUse { .. } => false,
         }
     }
 }
 
 fn subject(channel: &Option<String>) -> String {
     channel.as_ref().map_or("a frame".into(), |channel| format!("the event of channel {}", one_line(channel, 80)))
+}
+
+fn rival(host: &str) -> String {
+    if host.is_empty() { "another host".into() } else { format!("host {}", one_line(host, 128)) }
+}
+
+fn some_of(channels: &[String]) -> String {
+    let more = if channels.len() > 1 { format!(" and {} more", channels.len() - 1) } else { String::new() };
+    format!("channel {}{more}", one_line(channels.first().map_or("", String::as_str), 80))
 }
 
 /// How a socket ended, or why it never opened.
@@ -60,6 +81,10 @@ impl Ending {
             Self::Closed { code, .. } => close::is_transient(*code),
             Self::Lost(_) | Self::Silent => true,
         }
+    }
+
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Failed(failure) if failure.status() == Some(404))
     }
 
     /// Whether the gateway closed the socket because its token expired or was revoked.

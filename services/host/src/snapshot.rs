@@ -1,6 +1,13 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use lobby_protocol::{ProjectId, json::Object};
+use lobby_protocol::{
+    ProjectId,
+    directory::{Changes, ShareId},
+    json::{Object, quote},
+};
 
 use crate::{Failure, Listing, Record, connection::People, listing::Listings};
 
@@ -9,6 +16,7 @@ use crate::{Failure, Listing, Record, connection::People, listing::Listings};
 pub struct Directory {
     pub(crate) channels: Listings,
     hosts: Arc<[Record]>,
+    hosts_by_name: Arc<BTreeMap<Arc<str>, Record>>,
     shares: Arc<[Record]>,
     rest: Option<Record>,
 }
@@ -20,12 +28,42 @@ impl Directory {
         let channels = body.array("channels").ok_or_else(|| Failure::Unreadable("it lists no channels".into()))?;
         let channels = channels.iter().filter_map(|listing| listing.get().parse().ok()).map(Listing::keyed);
         let rows = |name| body.array(name).into_iter().flatten().filter_map(|row| row.get().parse().ok()).collect();
+        let hosts: Arc<[Record]> = rows("hosts");
         Ok(Self {
             channels: Arc::new(channels.collect()),
-            hosts: rows("hosts"),
+            hosts_by_name: Arc::new(hosts.iter().cloned().filter_map(named).collect()),
+            hosts,
             shares: rows("shares"),
             rest: body.rewritten(&[("channels", None), ("hosts", None), ("shares", None)]).parse().ok(),
         })
+    }
+
+    /// Applies an answer of `GET /changes`. Entries that are no listings or rows are left out.
+    pub fn apply(&mut self, changes: &Changes<'_>) {
+        if changes.reset {
+            *self = Self::default();
+        }
+        let removed = &changes.removed;
+        // What did not change stays shared with older snapshots.
+        if !(changes.channels.is_empty() && removed.channels.is_empty()) {
+            let channels = Arc::make_mut(&mut self.channels);
+            removed.channels.iter().for_each(|id| drop(channels.remove(&**id)));
+            channels.extend(changes.channels.iter().filter_map(|listing| listing.parse().ok()).map(Listing::keyed));
+        }
+        if !(changes.hosts.is_empty() && removed.hosts.is_empty()) {
+            let hosts = Arc::make_mut(&mut self.hosts_by_name);
+            removed.hosts.iter().for_each(|name| drop(hosts.remove(&**name)));
+            hosts.extend(changes.hosts.iter().filter_map(|row| named(row.parse().ok()?)));
+            self.hosts = hosts.values().cloned().collect();
+        }
+        if !(changes.shares.is_empty() && removed.shares.is_empty()) {
+            let added: Vec<Record> = changes.shares.iter().filter_map(|share| share.parse().ok()).collect();
+            let outdated: BTreeSet<_> = added.iter().filter_map(share_id).chain(removed.shares.clone()).collect();
+            let kept = self.shares.iter().filter(|share| share_id(share).is_none_or(|id| !outdated.contains(&id)));
+            self.shares = kept.cloned().chain(added).collect();
+        }
+        let urls: Vec<_> = changes.urls.iter().map(|(name, url)| format!("{}:{}", quote(name), quote(url))).collect();
+        self.rest = format!("{{{}}}", urls.join(",")).parse().ok();
     }
 
     /// In the order of their ids.
@@ -42,6 +80,10 @@ impl Directory {
         &self.hosts
     }
 
+    pub fn host(&self, name: &str) -> Option<&Record> {
+        self.hosts_by_name.get(name)
+    }
+
     pub fn shares(&self) -> &[Record] {
         &self.shares
     }
@@ -51,9 +93,21 @@ impl Directory {
         self.rest.as_ref()?.text(name).map(Into::into)
     }
 
+    pub(crate) fn has_every_host_of(&self, other: &Self) -> bool {
+        other.hosts_by_name.keys().all(|name| self.hosts_by_name.contains_key(name))
+    }
+
     pub(crate) fn is_read(&self) -> bool {
         self.rest.is_some()
     }
+}
+
+fn named(row: Record) -> Option<(Arc<str>, Record)> {
+    Some((Arc::from(row.text("name")?), row))
+}
+
+fn share_id(share: &Record) -> Option<ShareId> {
+    serde_json::from_str(share.json()).ok()
 }
 
 /// What a host knows at one moment.

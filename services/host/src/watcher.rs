@@ -44,6 +44,12 @@ impl Watcher {
         Self { client, project, host: host.into(), process, connection, socket: None, rng: Rng::new() }
     }
 
+    /// Names the log that `since` is of, so that another in its place causes a resync instead of a wrong replay.
+    pub fn with_epoch(mut self, epoch: Option<Epoch>) -> Self {
+        self.connection.set_epoch(epoch);
+        self
+    }
+
     /// It is safe to cancel: a socket that was being opened is opened again.
     pub async fn next(&mut self) -> Sighting {
         loop {

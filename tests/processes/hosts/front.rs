@@ -42,8 +42,13 @@ impl Front {
     }
 
     pub async fn with_tls(gateway: &Gateway, certificates: &Certificates) -> Self {
-        let chain = vec![CertificateDer::from_pem_file(certificates.path("leaf.pem")).unwrap()];
-        let key = PrivateKeyDer::from_pem_file(certificates.path("leaf.key")).unwrap();
+        Self::showing(gateway, certificates, "leaf").await
+    }
+
+    /// With the certificate `name.pem`, whether or not it is fit for a server.
+    pub async fn showing(gateway: &Gateway, certificates: &Certificates, name: &str) -> Self {
+        let chain = vec![CertificateDer::from_pem_file(certificates.path(&format!("{name}.pem"))).unwrap()];
+        let key = PrivateKeyDer::from_pem_file(certificates.path(&format!("{name}.key"))).unwrap();
         #[allow(deprecated, reason = "it is the provider that the product uses")]
         let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
@@ -52,6 +57,10 @@ impl Front {
 
     pub fn url(&self, scheme: &str) -> String {
         format!("{scheme}://{}/team/", self.port)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
     }
 
     pub fn hide_lobbies(&self, hides: bool) {

@@ -111,20 +111,21 @@ async fn two_processes_with_one_host_name_hear_each_other() {
 }
 
 #[tokio::test]
-async fn without_lobbies_the_poll_stays_at_30_s_and_nothing_is_reported() {
-    let stack = Stack::start(Store::Cluster, &[]).await;
-    let front = Front::to(stack.any()).await;
+async fn without_lobbies_or_a_feed_the_poll_stays_at_30_s_and_the_host_says_so_once() {
+    let gateway = Gateway::start_program(Gateway::program([""; 0]).version(Version::Released)).await;
+    let front = Front::to(&gateway).await;
     front.hide_lobbies(true);
-    stack.any().publish("bob", json!([listing("c1", "first")])).await;
+    gateway.publish("bob", json!([listing("c1", "first")])).await;
     let ann = Teammate::spawn(command(&front.url("http"), &["host"]), "ann", "[]");
     says(&ann.process, "published").await;
-    stack.any().publish("bob", json!([listing("c1", "second")])).await;
+    gateway.publish("bob", json!([listing("c1", "second")])).await;
     // The wait ends long before the five minutes of a host whose lobbies are live.
     ann.has_heard(&["listed c1", "renamed c1"]).await;
     let [first, second] = front.times_of("PUT /hosts/ann")[..] else { panic!("not two publications") };
     assert!(second - first > Duration::from_secs(20));
     assert!((2..=4).contains(&front.times_of("GET /lobbies/").len()));
-    assert_eq!(ann.process.stderr(), "lobby: published 0 channels as ann\n");
+    let said = ann.process.stderr();
+    assert!(said.lines().count() == 2 && said.contains("lobby of github:acme/app answers 404"), "{said}");
 }
 
 #[tokio::test]

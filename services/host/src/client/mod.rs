@@ -3,29 +3,38 @@
 mod credential;
 mod failure;
 mod lobby;
+mod proxy;
+mod tls;
 
 use std::{error::Error, sync::Arc, time::Duration};
 
+use hyper_util::client::proxy::matcher::Matcher;
 use lobby_protocol::{ProjectId, directory::HostName};
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode,
     header::{AUTHORIZATION, ETAG, HeaderValue, IF_NONE_MATCH},
     redirect::Policy,
 };
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tokio_tungstenite::{
-    Connector, MaybeTlsStream, WebSocketStream, connect_async_tls_with_config,
+    Connector, MaybeTlsStream, WebSocketStream, client_async_tls_with_config, connect_async_tls_with_config,
     tungstenite::{self, client::IntoClientRequest, protocol::WebSocketConfig},
 };
+use url::form_urlencoded;
 
 pub(crate) use self::lobby::{next_text, send_text};
+use self::proxy::Proxy;
 pub use self::{credential::Credential, failure::Failure, lobby::EmitError};
 use crate::BaseUrl;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a gateway may send nothing when something is due.
+const SILENCE: Duration = Duration::from_secs(10);
+/// Buffers on the way take a body at once and hide its progress, so its answer is due only when the slowest link
+/// would have carried it. TCP itself gives up sooner on a link that carries nothing.
+const SLOWEST_BYTES_A_SECOND: usize = 4 << 10;
 /// Counted after unpacking.
-const MOST_DIRECTORY_BYTES: usize = 1 << 30;
+const MOST_ANSWER_BYTES: usize = 1 << 30;
 const MOST_REFUSAL_BYTES: usize = 64 << 10;
 /// tungstenite's default is 128 KiB, and it clears the whole buffer for each read.
 const READ_BUFFER_BYTES: usize = 8 << 10;
@@ -47,23 +56,30 @@ impl Reading {
     }
 }
 
-/// Talks to one gateway, and gives each request 10 s. Clones share their connections.
+/// Talks to one gateway. A request fails after 10 s of silence, however long its transfer takes. Clones share their
+/// connections.
 #[derive(Clone, Debug)]
 pub struct Client {
     url: BaseUrl,
     credential: Credential,
     http: reqwest::Client,
     tls: Arc<ClientConfig>,
+    proxy: Option<Proxy>,
 }
 
 impl Client {
-    /// For `https://` it trusts the system's certificates, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+    /// For `https://` it trusts the system's certificates, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`. It honours
+    /// `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
     pub fn new(url: BaseUrl, credential: Credential) -> Result<Self, Failure> {
-        let tls = tls_config(&url)?;
+        let (tls, proxy) = (tls::config(&url)?, Proxy::choose(&Matcher::from_env(), &url));
         let http = reqwest::Client::builder().tls_backend_preconfigured(tls.clone()).redirect(Policy::none());
-        // Sockets cannot use a proxy, and both kinds of request must reach the same place.
-        let http = http.no_proxy().build().map_err(|error| Failure::Tls(failure::root_cause(&error)))?;
-        Ok(Self { url, credential, http, tls: Arc::new(tls) })
+        let http = http.connect_timeout(SILENCE);
+        let http = match &proxy {
+            Some(proxy) => proxy.for_requests().and_then(|proxy| http.proxy(proxy).build()),
+            None => http.no_proxy().build(),
+        };
+        let http = http.map_err(|error| Failure::Tls(failure::root_cause(&error)))?;
+        Ok(Self { url, credential, http, tls: Arc::new(tls), proxy })
     }
 
     pub fn url(&self) -> &BaseUrl {
@@ -72,23 +88,36 @@ impl Client {
 
     /// `GET /`. `None` when the directory still has this `etag`.
     pub async fn read(&self, etag: Option<&str>) -> Result<Option<Reading>, Failure> {
-        self.authorized(|header| async move {
+        let request = || {
             let request = self.http.get(format!("{}/", self.url));
-            let request = etag.into_iter().fold(request, |request, etag| request.header(IF_NONE_MATCH, etag));
-            let response = match self.send(request, header).await {
-                Err(failure) if etag.is_some() && failure.status() == Some(304) => return Ok(None),
-                sent => sent?,
-            };
-            let etag = response.headers().get(ETAG).and_then(|etag| etag.to_str().ok()).map(str::to_owned);
-            let body = String::from_utf8(self.body(response, MOST_DIRECTORY_BYTES).await?);
-            Ok(Some(Reading { body: body.map_err(|_| Failure::Unreadable("it is not UTF-8".into()))?, etag }))
-        })
-        .await
+            etag.into_iter().fold(request, |request, etag| request.header(IF_NONE_MATCH, etag))
+        };
+        let response = match self.send(request, Duration::ZERO).await {
+            Err(failure) if etag.is_some() && failure.status() == Some(304) => return Ok(None),
+            sent => sent?,
+        };
+        let etag = response.headers().get(ETAG).and_then(|etag| etag.to_str().ok()).map(str::to_owned);
+        Ok(Some(Reading { body: self.text(response).await?, etag }))
+    }
+
+    /// `GET /changes`, which waits up to `wait` for one. [`Changes`](lobby_protocol::directory::Changes) reads the
+    /// answer. A gateway without the feed answers 404.
+    pub async fn changes(&self, since: Option<&str>, wait: Duration) -> Result<String, Failure> {
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(since.map(|since| ("since", since)))
+            .append_pair("wait", &wait.as_secs().to_string())
+            .finish();
+        self.text(self.send(|| self.http.get(format!("{}/changes?{query}", self.url)), wait).await?).await
     }
 
     /// `PUT /hosts/<name>` with this JSON.
     pub async fn publish(&self, host: &HostName, body: &str) -> Result<(), Failure> {
         self.call(Method::PUT, &format!("/hosts/{host}"), Some(body)).await.map(drop)
+    }
+
+    /// `POST /hosts/<name>/seen`. It gets 404 if the directory lacks the host, or the gateway the route.
+    pub async fn heartbeat(&self, host: &HostName) -> Result<(), Failure> {
+        self.call(Method::POST, &format!("/hosts/{host}/seen"), None).await.map(drop)
     }
 
     /// `DELETE /hosts/<name>`.
@@ -104,31 +133,17 @@ impl Client {
     /// Any route, such as an administrator's. `path` starts with a slash and is percent-encoded, and `body` is JSON.
     /// Returns the answer's JSON, which is empty after a 204.
     pub async fn call(&self, method: Method, path: &str, body: Option<&str>) -> Result<String, Failure> {
-        self.authorized(|header| async {
+        let request = || {
             let request = self.http.request(method.clone(), format!("{}{path}", self.url));
-            let request = body.into_iter().fold(request, |request, body| request.body(body.to_owned()));
-            let answer = self.body(self.send(request, header).await?, MOST_DIRECTORY_BYTES).await?;
-            String::from_utf8(answer).map_err(|_| Failure::Unreadable("it is not UTF-8".into()))
-        })
-        .await
+            body.into_iter().fold(request, |request, body| request.body(body.to_owned()))
+        };
+        let upload = Duration::from_secs((body.map_or(0, str::len) / SLOWEST_BYTES_A_SECOND) as u64);
+        self.text(self.send(request, upload).await?).await
     }
 
     /// Opens a socket to a project's lobby, with TCP_NODELAY.
     pub async fn open(&self, project: &ProjectId) -> Result<Socket, Failure> {
-        self.authorized(|header| async move {
-            let mut request = self.url.lobby(project).into_client_request().map_err(|error| self.lost(&error))?;
-            request.headers_mut().insert(AUTHORIZATION, header);
-            let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES);
-            let tls = Connector::Rustls(self.tls.clone());
-            match Box::pin(connect_async_tls_with_config(request, Some(config), true, Some(tls))).await {
-                Ok((socket, _)) => Ok(socket),
-                Err(tungstenite::Error::Http(answer)) => {
-                    Err(Failure::refused(answer.status().as_u16(), answer.body().as_deref().unwrap_or_default()))
-                }
-                Err(error) => Err(self.lost(&error)),
-            }
-        })
-        .await
+        self.authorized(|header| async { self.within(SILENCE, Box::pin(self.handshake(project, header))).await? }).await
     }
 
     /// Makes the next request ask for a fresh credential first.
@@ -136,36 +151,64 @@ impl Client {
         self.credential.expire();
     }
 
+    async fn handshake(&self, project: &ProjectId, header: HeaderValue) -> Result<Socket, Failure> {
+        let mut request = self.url.lobby(project).into_client_request().map_err(|error| self.lost(&error))?;
+        request.headers_mut().insert(AUTHORIZATION, header);
+        let config = Some(WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES));
+        let tls = Some(Connector::Rustls(self.tls.clone()));
+        let opened = match &self.proxy {
+            Some(proxy) => {
+                let tunnel = proxy.tunnel(&self.url).await.map_err(|error| self.lost(&*error))?;
+                client_async_tls_with_config(request, tunnel, config, tls).await
+            }
+            None => connect_async_tls_with_config(request, config, true, tls).await,
+        };
+        match opened {
+            Ok((socket, _)) => Ok(socket),
+            Err(tungstenite::Error::Http(answer)) => {
+                Err(Failure::refused(answer.status().as_u16(), answer.body().as_deref().unwrap_or_default()))
+            }
+            Err(error) => Err(self.lost(&error)),
+        }
+    }
+
     async fn authorized<T, F>(&self, attempt: impl Fn(HeaderValue) -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let attempts = async {
-            let header = self.credential.header(None).await?;
-            match attempt(header.clone()).await {
-                Err(failure) if failure.status() == Some(StatusCode::UNAUTHORIZED.as_u16()) => {
-                    let fresh = self.credential.header(Some(&header)).await?;
-                    if fresh == header { Err(failure) } else { attempt(fresh).await }
-                }
-                outcome => outcome,
+        let header = self.within(SILENCE, self.credential.header(None)).await??;
+        match attempt(header.clone()).await {
+            Err(failure) if failure.status() == Some(StatusCode::UNAUTHORIZED.as_u16()) => {
+                let fresh = self.within(SILENCE, self.credential.header(Some(&header))).await??;
+                if fresh == header { Err(failure) } else { attempt(fresh).await }
             }
-        };
-        let late = |_| Failure::Unreachable { url: self.url.to_string(), cause: "no answer in 10 s".into() };
-        tokio::time::timeout(REQUEST_TIMEOUT, attempts).await.map_err(late)?
+            outcome => outcome,
+        }
     }
 
-    async fn send(&self, request: RequestBuilder, header: HeaderValue) -> Result<Response, Failure> {
-        let response = request.header(AUTHORIZATION, header).send().await.map_err(|error| self.lost(&error))?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        Err(Failure::refused(status.as_u16(), &self.body(response, MOST_REFUSAL_BYTES).await.unwrap_or_default()))
+    /// The start of a successful answer, which is due after `delay`.
+    async fn send(&self, request: impl Fn() -> RequestBuilder, delay: Duration) -> Result<Response, Failure> {
+        self.authorized(|header| async {
+            let sent = request().header(AUTHORIZATION, header).send();
+            let response =
+                self.within(delay.saturating_add(SILENCE), sent).await?.map_err(|error| self.lost(&error))?;
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response);
+            }
+            Err(Failure::refused(status.as_u16(), &self.body(response, MOST_REFUSAL_BYTES).await.unwrap_or_default()))
+        })
+        .await
+    }
+
+    async fn text(&self, response: Response) -> Result<String, Failure> {
+        let body = self.body(response, MOST_ANSWER_BYTES).await?;
+        String::from_utf8(body).map_err(|_| Failure::Unreadable("it is not UTF-8".into()))
     }
 
     async fn body(&self, mut response: Response, most_bytes: usize) -> Result<Vec<u8>, Failure> {
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.lost(&error))? {
+        while let Some(chunk) = self.within(SILENCE, response.chunk()).await?.map_err(|error| self.lost(&error))? {
             if body.len() + chunk.len() > most_bytes {
                 return Err(Failure::Unreadable(format!("it has more than {most_bytes} bytes")));
             }
@@ -174,22 +217,21 @@ impl Client {
         Ok(body)
     }
 
-    fn lost(&self, error: &dyn Error) -> Failure {
-        Failure::Unreachable { url: self.url.to_string(), cause: failure::root_cause(error) }
+    async fn within<T>(&self, limit: Duration, step: impl Future<Output = T>) -> Result<T, Failure> {
+        let late = |_| self.unreachable(format!("no answer in {} s", limit.as_secs()));
+        tokio::time::timeout(limit, step).await.map_err(late)
     }
-}
 
-/// Names its provider, so that a program need not install one.
-fn tls_config(url: &BaseUrl) -> Result<ClientConfig, Failure> {
-    let mut roots = RootCertStore::empty();
-    if url.is_tls() {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        if roots.is_empty() {
-            return Err(Failure::Tls("found no trusted certificate; install some, or set SSL_CERT_FILE".into()));
+    fn lost(&self, error: &(dyn Error + 'static)) -> Failure {
+        let cause = failure::root_cause(error);
+        match tls::remedy(error) {
+            Some(remedy) => Failure::Tls(format!("{}: {cause}; {remedy}", self.url)),
+            None => self.unreachable(cause),
         }
     }
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the NATS and Redis clients share it")]
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| Failure::Tls(error.to_string()))?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+
+    fn unreachable(&self, cause: String) -> Failure {
+        let way = self.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}"));
+        Failure::Unreachable { url: self.url.to_string(), cause: cause + &way.unwrap_or_default() }
+    }
 }

@@ -73,7 +73,8 @@ impl Host {
     pub fn start(client: Client, config: Config, state_dir: Option<&Path>) -> Result<(Self, Updates), StateError> {
         let (file, saved) = state_dir.map(|folder| StateFile::open(folder, &config.name)).transpose()?.unzip();
         let name = config.name.clone();
-        let machine = Machine::new(now(), config, saved.unwrap_or_default(), fastrand::u64(..));
+        let mut machine = Machine::new(now(), config, saved.unwrap_or_default(), fastrand::u64(..));
+        machine.follow_changes(now());
         let state = Mutex::new(State { machine, next_client: None, is_stopping: false });
         let shared = Arc::new(Shared { state, wake: Notify::new(), settled: Notify::new() });
         let (announce, snapshots) = watch::channel(Snapshot::default());
@@ -134,6 +135,11 @@ impl Host {
             }
             notified.await;
         }
+    }
+
+    /// How many events wait for their echo. `None` while a request is under way, which may add more.
+    pub fn undelivered(&self) -> Option<usize> {
+        self.shared.state.lock().machine.undelivered()
     }
 
     /// Gives undelivered events up to 2 s, saves the rest, and leaves every lobby.

@@ -6,7 +6,7 @@ use futures_util::{SinkExt, StreamExt};
 use lobby_protocol::{ProjectId, directory::HostName};
 use tokio::{
     sync::{Semaphore, broadcast, mpsc, oneshot, watch},
-    task::JoinSet,
+    task::{AbortHandle, JoinSet},
     time::{sleep_until, timeout},
 };
 
@@ -33,6 +33,8 @@ pub(super) struct Driver {
     /// Dropping an entry closes its socket.
     sockets: HashMap<SocketId, (mpsc::Sender<String>, oneshot::Sender<()>)>,
     handshakes: Arc<Semaphore>,
+    /// The latest request to the feed.
+    following: Option<AbortHandle>,
     tasks: JoinSet<()>,
 }
 
@@ -56,6 +58,7 @@ impl Driver {
             report,
             sockets: HashMap::new(),
             handshakes,
+            following: None,
             tasks: JoinSet::new(),
         }
     }
@@ -95,6 +98,7 @@ impl Driver {
             self.save(saved).await;
         }
         self.sockets.clear();
+        self.following.iter().for_each(AbortHandle::abort);
         let _ = timeout(CLOSE_TIMEOUT, async { while self.tasks.join_next().await.is_some() {} }).await;
     }
 
@@ -113,6 +117,21 @@ impl Driver {
                 self.tasks.spawn(async move {
                     let outcome = client.read(etag.as_deref()).await;
                     shared.tell(|machine, now| machine.handle_read(now, outcome));
+                });
+            }
+            Output::Follow { id, since, wait } => {
+                let (shared, client) = (self.shared.clone(), self.client.clone());
+                let request = self.tasks.spawn(async move {
+                    let outcome = client.changes(since.as_deref(), wait).await;
+                    shared.tell(|machine, now| machine.handle_changes(now, id, outcome));
+                });
+                self.following.replace(request).iter().for_each(AbortHandle::abort);
+            }
+            Output::Heartbeat => {
+                let (shared, client, name) = (self.shared.clone(), self.client.clone(), self.name.clone());
+                self.tasks.spawn(async move {
+                    let outcome = client.heartbeat(&name).await;
+                    shared.tell(|machine, now| machine.handle_heartbeat(now, outcome));
                 });
             }
             Output::Open { socket, project } => self.open(socket, project),

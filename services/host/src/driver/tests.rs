@@ -2,11 +2,14 @@
 
 use std::{fs, net::TcpListener};
 
-use lobby_protocol::{Epoch, down};
+use lobby_protocol::{Epoch, directory::Changes, down};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Credential, HostName, Reading, machine::SocketId};
+use crate::{
+    Credential, HostName,
+    machine::{Output, SocketId},
+};
 
 /// A host that has sent the publication of channel c1. Its driver has not run yet.
 fn publishing(folder: &TempDir, port: &TcpListener) -> (Host, Updates) {
@@ -15,8 +18,11 @@ fn publishing(folder: &TempDir, port: &TcpListener) -> (Host, Updates) {
     let config = Config::new(HostName::new("mac").unwrap(), "ann");
     let (host, updates) = Host::start(client, config, Some(folder.path())).unwrap();
     host.set_listings([r#"{"id":"c1","repo":"acme/app"}"#.parse().unwrap()]);
-    let empty = Reading::new(r#"{"channels":[]}"#.into(), None);
-    host.shared.tell(|machine, now| machine.handle_read(now, Ok(Some(empty))));
+    let empty = Changes { reset: true, ..Changes::default() }.to_json();
+    host.shared.tell(|machine, now| {
+        let Some(Output::Follow { id, .. }) = machine.poll_output() else { panic!("it did not ask the feed") };
+        machine.handle_changes(now, id, Ok(empty));
+    });
     (host, updates)
 }
 

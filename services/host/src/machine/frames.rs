@@ -34,10 +34,12 @@ impl Machine {
             Received::Repeat(event) => drop(self.acknowledge(now, &project, event)),
             Received::Synced { resync, .. } => {
                 self.send_queue(&project);
-                // A lobby that answers shows that a failed sync need not wait for the tick.
-                if resync || self.syncing.has_failed() {
+                self.missing_lobby.take_if(|missing| *missing == project);
+                if resync {
                     self.read_within(now, REREAD_SOON);
                 }
+                self.retry_failed_sync(now);
+                self.retry_failed_feed(now);
             }
             Received::People => {}
             Received::Refusal { code, message, channel, at } => {
@@ -58,6 +60,7 @@ impl Machine {
     /// A gateway closes the socket on a frame over its limit, without saying which. Resending it would loop for ever.
     pub(super) fn drop_largest_event(&mut self, now: Now, project: &ProjectId) {
         let largest = self.outbox.queued(project).into_iter().max_by_key(|event| event.frame(project).len());
+        let size = largest.map(|event| format!(" of {} bytes", event.frame(project).len())).unwrap_or_default();
         let largest = largest.map(|event| (event.channel.to_string(), event.at as f64));
         if let Some((channel, at)) = &largest {
             self.settle(now, project, channel, Some(*at));
@@ -66,7 +69,7 @@ impl Machine {
             project: project.clone(),
             channel: largest.map(|(channel, _)| channel),
             code: ErrorCode::TooLarge.as_str().into(),
-            message: "the frame is over the gateway's limit".into(),
+            message: format!("its frame{size} is over the gateway's limit; make the listing smaller"),
         });
     }
 

@@ -61,6 +61,12 @@ impl Machine {
         }
         if matches!(ending, Ending::Closed { code, .. } if code == Close::FrameTooLarge.code()) {
             self.drop_largest_event(now, &project);
+        } else if ending.is_not_found() {
+            // Every lobby meets the same answer, at every try.
+            if self.missing_lobby.is_none() {
+                self.missing_lobby = Some(project.clone());
+                self.report(Problem::NoLobby(project));
+            }
         } else if is_news {
             self.report(Problem::Lobby { project, ending });
         }

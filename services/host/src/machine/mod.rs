@@ -4,12 +4,14 @@
 //! order, and call [`Machine::handle_timeout`] at [`Machine::poll_timeout`].
 
 mod event;
+mod feed;
 mod frames;
 mod lobbies;
 mod outbox;
 mod presence;
 mod replica;
 mod saved;
+mod standing;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -24,13 +26,18 @@ use fastrand::Rng;
 use lobby_protocol::ProjectId;
 
 pub(crate) use self::outbox::MOST_QUEUED;
-pub use self::saved::{BadState, Saved};
 use self::{
+    feed::Feed,
     lobbies::Lobby,
     outbox::Outbox,
     replica::Replica,
+    standing::Rivals,
     sync::Syncing,
     timers::{Timer, Timers},
+};
+pub use self::{
+    feed::FeedId,
+    saved::{BadState, Saved},
 };
 use crate::{Config, Presence, Problem, Snapshot, listing::Listings};
 
@@ -51,7 +58,7 @@ pub struct Now {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SocketId(u64);
 
-/// What the driver must do. At most one `Publish` or `Read` is under way, and each must get its answer.
+/// What the driver must do. At most one `Publish`, `Heartbeat` or `Read` is under way, and each must get its answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Output {
@@ -65,6 +72,14 @@ pub enum Output {
     Read {
         etag: Option<String>,
     },
+    /// `GET /changes`, then call [`Machine::handle_changes`]. An earlier one that is still under way may be dropped.
+    Follow {
+        id: FeedId,
+        since: Option<String>,
+        wait: Duration,
+    },
+    /// `POST /hosts/<name>/seen`, then call [`Machine::handle_heartbeat`].
+    Heartbeat,
     /// Connect, then call [`Machine::handle_opened`] or [`Machine::handle_ended`].
     Open {
         socket: SocketId,
@@ -101,11 +116,15 @@ pub struct Machine {
     presence: BTreeMap<ProjectId, Presence>,
 
     syncing: Syncing,
+    feed: Feed,
     replica: Replica,
+    rivals: Rivals,
     outbox: Outbox,
     lobbies: BTreeMap<ProjectId, Lobby>,
     sockets: BTreeMap<SocketId, ProjectId>,
     next_socket: SocketId,
+    /// The lobby whose 404 was reported, until it is live.
+    missing_lobby: Option<ProjectId>,
     /// Sockets before this one used a credential that has been renewed since.
     renewed_at: SocketId,
     announced: Snapshot,
@@ -130,7 +149,10 @@ impl Machine {
             opened: BTreeSet::new(),
             presence: BTreeMap::new(),
             syncing: Syncing::default(),
+            feed: Feed::default(),
             replica: Replica::default(),
+            rivals: Rivals::default(),
+            missing_lobby: None,
             outbox: Outbox::restore(saved.clone()),
             lobbies: BTreeMap::new(),
             sockets: BTreeMap::new(),
@@ -156,6 +178,7 @@ impl Machine {
                 Timer::Away(project) => self.send_presence(&project),
                 Timer::Tick => self.tick(now),
                 Timer::Reread => self.reread(now),
+                Timer::Feed => self.follow(now),
                 Timer::Announce => self.announce(now),
                 Timer::Save => self.save(),
             }
@@ -175,6 +198,11 @@ impl Machine {
     /// Whether the last sync succeeded, none is under way, and every event has been echoed or refused.
     pub fn is_settled(&self) -> bool {
         self.syncing.is_settled() && self.outbox.is_empty()
+    }
+
+    /// How many events wait for their echo. `None` while a request is under way, which may add more.
+    pub fn undelivered(&self) -> Option<usize> {
+        self.syncing.is_idle().then(|| self.outbox.len())
     }
 
     /// Gives an [`Output::Save`] now, if there is anything new to save. Call it before the process ends.

@@ -122,6 +122,10 @@ impl Outbox {
         self.waiting.contains_key(lobby)
     }
 
+    pub fn len(&self) -> usize {
+        self.queue.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }

@@ -1,17 +1,18 @@
 //! The host's copy of the directory, and which events may patch it.
 //!
 //! Only one host's own `at`s can be compared, and only one lobby's events have an order. Where that leaves it open
-//! which version is the newer, the copy makes its best guess and asks for a read.
+//! which version is the newer, the copy makes its best guess, and the feed or a read settles it.
 
 use std::{
     collections::{BTreeMap, HashMap},
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use lobby_protocol::{ProjectId, json::Object};
 
-use crate::{Directory, Kind, Listing, Record};
+use crate::{Directory, Kind, Listing};
 
 /// Far longer than any frame is under way.
 const LAST_EVENTS_KEPT: Duration = Duration::from_secs(3600);
@@ -72,15 +73,24 @@ struct LastEvent {
     heard: Instant,
 }
 
+/// An applied event that a read may still lack.
+#[derive(Debug)]
+struct Unconfirmed {
+    patch: Patch,
+    heard: Instant,
+    /// A read began after it, so the next answer is at least as new.
+    is_outdated: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Replica {
+    /// The last read, with the unconfirmed events on top.
     pub directory: Directory,
+    last_read: Directory,
+    /// Each channel's last.
+    unconfirmed: BTreeMap<Arc<str>, Unconfirmed>,
     /// By channel, the most recently heard last.
     last_events: HashMap<Arc<str>, Vec<LastEvent>>,
-    /// By host, the `as_of` in its row: the last read included each of its events up to that `at`.
-    read_up_to: HashMap<Arc<str>, f64>,
-    /// While a read is under way, each channel's last patch since it began.
-    during_read: Option<BTreeMap<Arc<str>, Patch>>,
 }
 
 impl Replica {
@@ -100,47 +110,54 @@ impl Replica {
         last_events.retain(|last| last.host != *host);
         last_events.push(LastEvent { host: host.clone(), at: *at, heard: now });
         let confidence = self.write(&patch).min(Confidence::sure_if(!is_contested));
-        if let Some(patches) = &mut self.during_read {
-            patches.insert(channel.clone(), patch);
-        }
+        self.unconfirmed.insert(channel.clone(), Unconfirmed { patch, heard: now, is_outdated: false });
         confidence
     }
 
-    pub fn begin_read(&mut self) {
-        self.during_read = Some(BTreeMap::new());
+    pub fn last_read(&self) -> &Directory {
+        &self.last_read
     }
 
-    pub fn abandon_read(&mut self) {
-        self.during_read = None;
+    /// When the oldest event was heard that makes the copy differ from the last read.
+    pub fn differs_since(&self) -> Option<Instant> {
+        let differs = |channel: &str| self.directory.channel(channel) != self.last_read.channel(channel);
+        self.unconfirmed.iter().filter(|(channel, _)| differs(channel)).map(|(_, event)| event.heard).min()
+    }
+
+    /// The answer will overrule the events that were heard at least `lead` ago.
+    pub fn begin_read(&mut self, now: Instant, lead: Duration) {
+        self.unconfirmed.values_mut().for_each(|event| event.is_outdated |= event.heard + lead <= now);
     }
 
     /// The answer may be older than the events that arrived meanwhile, so they are applied to it again.
     pub fn finish_read(&mut self, now: Instant, answer: Directory) -> Confidence {
-        let as_of = |row: &Record| Some((row.text("name")?.into(), row.get("as_of")?.parse().ok()?));
-        self.read_up_to = answer.hosts().iter().filter_map(as_of).collect();
-        self.directory = answer;
+        (self.directory, self.last_read) = (answer.clone(), answer);
         self.last_events.retain(|_, last_events| {
             last_events.retain(|last| now < last.heard + LAST_EVENTS_KEPT);
             !last_events.is_empty()
         });
         let mut confidence = Confidence::Sure;
-        for (channel, patch) in self.during_read.take().unwrap_or_default() {
+        for (channel, event) in mem::take(&mut self.unconfirmed).into_iter().filter(|(_, event)| !event.is_outdated) {
+            let patch = &event.patch;
             if self.was_read(&patch.id) {
-                confidence = confidence.min(self.pass_over(&patch));
+                confidence = confidence.min(self.pass_over(patch));
                 continue;
             }
             let owner = self.directory.channel(&channel).and_then(Listing::host);
             let is_contested = owner.is_some_and(|owner| owner != &*patch.id.host);
             confidence = confidence.min(Confidence::sure_if(!is_contested));
             if !is_contested || patch.takes_over {
-                confidence = confidence.min(self.write(&patch));
+                confidence = confidence.min(self.write(patch));
+                self.unconfirmed.insert(channel, event);
             }
         }
         confidence
     }
 
+    /// The last read included each of a host's events up to the `as_of` in its row.
     fn was_read(&self, id: &EventId) -> bool {
-        self.read_up_to.get(&id.host).zip(id.at).is_some_and(|(as_of, at)| at <= *as_of)
+        let as_of = self.last_read.host(&id.host).and_then(|row| row.get("as_of")?.parse::<f64>().ok());
+        as_of.zip(id.at).is_some_and(|(as_of, at)| at <= as_of)
     }
 
     /// The event is late, unless its host restarted with its clock set back.

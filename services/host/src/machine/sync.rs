@@ -1,8 +1,6 @@
 //! When to publish and when to read.
 
 use std::{
-    borrow::Cow,
-    collections::HashSet,
     mem,
     sync::Arc,
     time::{Duration, Instant},
@@ -12,7 +10,9 @@ use lobby_protocol::directory::HostRow;
 
 use super::{
     Machine, Now, Output,
+    feed::EVENT_LEAD,
     replica::{Confidence, Replica},
+    standing::{Rivals, Standing},
     timers::Timer,
 };
 use crate::{Directory, Failure, Listing, Problem, Reading, listing::Listings};
@@ -24,13 +24,15 @@ const HOSTS_RETURN_WITHIN: Duration = Duration::from_secs(90);
 /// Long enough for the resyncs of lobbies that connect together to share a read.
 pub(super) const REREAD_SOON: Duration = Duration::from_millis(100);
 /// Any teammate can cause doubt, so it must not cause many reads.
-const REREAD_IN_DOUBT: Duration = Duration::from_secs(1);
+pub(super) const REREAD_IN_DOUBT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Request {
+pub(super) enum Request {
     /// The read before the first publication, which shows what teammates were last told.
     Compare,
     Publish,
+    /// In place of a sync that would change nothing.
+    Heartbeat,
     /// The read that ends a sync.
     Read,
     /// A read by itself.
@@ -44,9 +46,13 @@ pub(super) struct Syncing {
     request: Option<Request>,
     /// Another sync must follow the request under way.
     again: bool,
-    /// When the last sync began.
+    /// When the last sync or heartbeat began.
     began: Option<Instant>,
     succeeded: bool,
+    /// That of the last publication.
+    pub as_of: u64,
+    /// When the host last published because the directory had lost something.
+    mended: Option<Instant>,
     /// When the copy was last read, unless it is known to have missed something since.
     fresh_since: Option<Instant>,
     /// A host vanished, perhaps with lost data. It may publish the same listings again, which sends no event.
@@ -60,8 +66,12 @@ impl Syncing {
         self.succeeded && self.request.is_none()
     }
 
-    pub fn has_failed(&self) -> bool {
-        !self.succeeded && self.request.is_none()
+    pub fn is_idle(&self) -> bool {
+        self.request.is_none()
+    }
+
+    pub fn read_under_way(&self) -> Option<Request> {
+        self.request.filter(|request| matches!(request, Request::Compare | Request::Read | Request::Reread))
     }
 }
 
@@ -79,15 +89,19 @@ impl Machine {
 
     /// Syncs now, or joins the sync under way.
     pub fn refresh(&mut self, now: Now) {
-        if matches!(self.syncing.request, None | Some(Request::Reread)) {
+        if matches!(self.syncing.request, None | Some(Request::Reread | Request::Heartbeat)) {
             self.sync(now);
         }
     }
 
     /// Leaves the directory: later outputs are for another. The answer to a request under way is still expected.
     pub fn change_directory(&mut self, now: Now) {
-        self.syncing = Syncing { request: self.syncing.request.map(|_| Request::Abandoned), ..Syncing::default() };
-        self.replica = Replica::default();
+        // The feed's answers name their request, so none needs waiting for.
+        let is_to_feed = self.feed.is_used() && self.syncing.read_under_way().is_some();
+        let request = self.syncing.request.filter(|_| !is_to_feed).map(|_| Request::Abandoned);
+        self.syncing = Syncing { request, ..Syncing::default() };
+        self.feed.start_over();
+        (self.replica, self.rivals, self.missing_lobby) = (Replica::default(), Rivals::default(), None);
         self.outbox.start_over();
         self.close_every_lobby();
         self.sync(now);
@@ -122,17 +136,42 @@ impl Machine {
         self.sync_if_due(now);
     }
 
+    pub fn handle_heartbeat(&mut self, now: Now, outcome: Result<(), Failure>) {
+        if self.syncing.request.take() == Some(Request::Heartbeat) {
+            match outcome {
+                Ok(()) if self.syncing.again => {}
+                Ok(()) => self.release_unwanted_lobbies(now),
+                Err(failure) if failure.is_transient() => {
+                    self.syncing.began = None;
+                    self.report(Problem::Publish(failure));
+                }
+                // The directory lacks the host, or the gateway lacks the route. A publication serves for both.
+                Err(_) => self.syncing.again = true,
+            }
+        }
+        self.sync_if_due(now);
+    }
+
     /// `Ok(None)` is an answer of 304.
     pub fn handle_read(&mut self, now: Now, outcome: Result<Option<Reading>, Failure>) {
-        let request = self.syncing.request.take();
-        if let Some(request @ (Request::Compare | Request::Read | Request::Reread)) = request {
-            match outcome.and_then(|reading| self.directory_of(reading)) {
-                Ok(answer) => self.take_answer(now, request, answer),
-                Err(failure) => {
-                    self.replica.abandon_read();
-                    (self.syncing.succeeded, self.syncing.fresh_since) = (false, None);
-                    self.report(Problem::Read(failure));
-                }
+        if self.syncing.read_under_way().is_none() {
+            self.syncing.request = None;
+            return self.sync_if_due(now);
+        }
+        let answer = outcome.and_then(|reading| self.directory_of(reading));
+        self.finish_read(now, answer);
+        self.follow(now);
+    }
+
+    /// Takes a whole read, or the directory as the feed now has it.
+    pub(super) fn finish_read(&mut self, now: Now, answer: Result<Directory, Failure>) {
+        let request = self.syncing.read_under_way();
+        self.syncing.request.take_if(|_| request.is_some());
+        match answer {
+            Ok(answer) => self.take_answer(now, request, answer),
+            Err(failure) => {
+                (self.syncing.succeeded, self.syncing.fresh_since) = (false, None);
+                self.report(Problem::Read(failure));
             }
         }
         self.sync_if_due(now);
@@ -140,9 +179,43 @@ impl Machine {
 
     pub(super) fn tick(&mut self, now: Now) {
         self.timers.set(Timer::Tick, now.instant + TICK);
+        if self.feed.is_used() && self.is_published() {
+            return self.keep_listed(now);
+        }
         let awaits_hosts = self.syncing.poll_until.is_some_and(|until| now.instant <= until);
-        if awaits_hosts || !(self.syncing.succeeded && is_recent(now, self.syncing.began) && self.is_covered()) {
+        let hears_all = self.feed.is_used() || (self.is_covered() && !awaits_hosts);
+        if !(hears_all && self.syncing.succeeded && is_recent(now, self.syncing.began)) {
             self.refresh(now);
+        }
+    }
+
+    /// A gateway is back, so a failed sync need not wait for the tick.
+    pub(super) fn retry_failed_sync(&mut self, now: Now) {
+        if !self.syncing.succeeded && self.syncing.is_idle() {
+            self.read_within(now, REREAD_SOON);
+        }
+    }
+
+    /// The feed shows what the directory has of this host, so listings are sent only when that is wrong.
+    fn keep_listed(&mut self, now: Now) {
+        let is_due = !is_recent(now, self.syncing.began);
+        match self.standing() {
+            Standing::Damaged => self.mend(now),
+            Standing::Contested if is_due => self.sync(now),
+            Standing::Intact if is_due => {
+                (self.syncing.request, self.syncing.began) = (Some(Request::Heartbeat), Some(now.instant));
+                self.outputs.push_back(Output::Heartbeat);
+            }
+            _ => {}
+        }
+    }
+
+    /// Publishes what the directory has lost, as events too, and at most once a tick.
+    fn mend(&mut self, now: Now) {
+        if self.syncing.mended.is_none_or(|mended| mended + TICK <= now.instant) {
+            self.syncing.mended = Some(now.instant);
+            self.outbox.published = Some(self.own_part());
+            self.sync(now);
         }
     }
 
@@ -153,7 +226,9 @@ impl Machine {
     }
 
     pub(super) fn verify(&mut self, now: Now, confidence: Confidence) {
-        if confidence == Confidence::Doubtful {
+        if self.feed.is_used() {
+            self.timers.set_by(Timer::Feed, now.instant + EVENT_LEAD);
+        } else if confidence == Confidence::Doubtful {
             self.read_within(now, REREAD_IN_DOUBT);
         }
     }
@@ -164,6 +239,10 @@ impl Machine {
             None if self.syncing.succeeded => self.read(now, Request::Reread),
             None => self.sync(now),
         }
+    }
+
+    fn is_published(&self) -> bool {
+        self.listings.is_some() && self.syncing.is_settled() && !self.syncing.again
     }
 
     fn sync(&mut self, now: Now) {
@@ -185,11 +264,13 @@ impl Machine {
     }
 
     fn publish(&mut self, now: Now, listings: Listings) {
+        self.report_rivals();
+        self.syncing.as_of = self.outbox.prepare(listings.clone(), now.unix_ms);
         let row = HostRow {
             login: &self.config.login,
             github: self.config.github.as_deref(),
             address: self.config.address.as_deref(),
-            as_of: self.outbox.prepare(listings.clone(), now.unix_ms),
+            as_of: self.syncing.as_of,
         };
         let body = row.with_listings(listings.values().map(|listing| listing.json()));
         self.save();
@@ -197,10 +278,17 @@ impl Machine {
         self.outputs.push_back(Output::Publish { body });
     }
 
-    fn read(&mut self, now: Now, request: Request) {
-        (self.syncing.request, self.syncing.fresh_since) = (Some(request), Some(now.instant));
+    pub(super) fn read(&mut self, now: Now, request: Request) {
+        self.syncing.fresh_since = Some(now.instant);
         self.timers.cancel(&Timer::Reread);
-        self.replica.begin_read();
+        if self.feed.is_used() {
+            // The feed retries by itself, so only a sync needs to hear how this ends.
+            self.syncing.request = Some(request).filter(|request| *request != Request::Reread);
+            return self.ask_feed(now, false);
+        }
+        self.syncing.request = Some(request);
+        self.feed.forget_request();
+        self.replica.begin_read(now.instant, Duration::ZERO);
         self.outputs.push_back(Output::Read { etag: self.syncing.answer.as_ref().map(|(_, etag)| etag.clone()) });
     }
 
@@ -227,29 +315,32 @@ impl Machine {
         Ok(directory)
     }
 
-    fn take_answer(&mut self, now: Now, request: Request, answer: Directory) {
-        let names = host_names(&answer);
-        if !host_names(&self.replica.directory).is_subset(&names) {
+    /// `request` is `None` for an answer of the feed that no sync waits for.
+    fn take_answer(&mut self, now: Now, request: Option<Request>, answer: Directory) {
+        if !self.feed.is_used() && !answer.has_every_host_of(&self.replica.directory) {
             self.syncing.poll_until = Some(now.instant + HOSTS_RETURN_WITHIN);
         }
-        if !self.replica.directory.is_read() {
-            self.inherited = self.own_part(&answer);
+        let (is_first, is_listed) =
+            (!self.replica.directory.is_read(), answer.host(self.config.name.as_str()).is_some());
+        let confidence = self.replica.finish_read(now.instant, answer);
+        if is_first {
+            self.inherited = self.own_part();
         }
-        let confidence = self.replica.finish_read(now.instant, answer.clone());
         self.verify(now, confidence);
         self.choose_lobbies(now);
         self.note_change(now);
+        self.report_rivals();
         match (request, self.listings.clone()) {
-            (Request::Compare, Some(listings)) => {
-                self.outbox.published = Some(self.own_part(&answer));
+            (Some(Request::Compare), Some(listings)) => {
+                self.outbox.published = Some(self.own_part());
                 self.publish(now, listings);
             }
             // A directory that lost its data has forgotten this host, and so has every teammate who read it since.
-            (Request::Reread, Some(_)) if self.syncing.succeeded && !names.contains(self.config.name.as_str()) => {
-                self.outbox.published = Some(self.own_part(&answer));
+            (Some(Request::Reread), Some(_)) if self.syncing.succeeded && !is_listed => {
+                self.outbox.published = Some(self.own_part());
                 self.syncing.again = true;
             }
-            (Request::Read, listings) => {
+            (Some(Request::Read), listings) => {
                 self.syncing.succeeded = true;
                 // A host that only reads has no publication to wait for.
                 if listings.is_none() {
@@ -258,19 +349,10 @@ impl Machine {
             }
             _ => {}
         }
+        if self.feed.is_used() && self.is_published() && self.standing() == Standing::Damaged {
+            self.mend(now);
+        }
     }
-
-    fn own_part(&self, directory: &Directory) -> Listings {
-        let is_ours = |listed: &&Listing| {
-            let own = self.listings.as_ref().and_then(|listings| listings.get(listed.id()));
-            listed.host() == Some(self.config.name.as_str()) || own.is_some_and(|own| own.host() == listed.host())
-        };
-        Arc::new(directory.channels().filter(is_ours).cloned().map(Listing::keyed).collect())
-    }
-}
-
-fn host_names(directory: &Directory) -> HashSet<Cow<'_, str>> {
-    directory.hosts().iter().filter_map(|row| row.text("name")).collect()
 }
 
 fn is_recent(now: Now, moment: Option<Instant>) -> bool {

@@ -15,6 +15,8 @@ pub(super) enum Timer {
     Tick,
     /// A read that a resync or a doubtful event asked for.
     Reread,
+    /// The next request to the feed.
+    Feed,
     /// The end of a burst of changes.
     Announce,
     Save,

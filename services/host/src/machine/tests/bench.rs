@@ -9,6 +9,7 @@ use std::{
 use lobby_protocol::{Epoch, PING, PONG, down};
 pub use serde_json::{Value, json};
 
+use super::journal::Journal;
 use crate::Reading;
 pub use crate::{Change, Config, Ending, Failure, HostName, Kind, Problem, ProjectId, Snapshot, machine::*};
 
@@ -60,7 +61,13 @@ pub struct Bench {
     pub answers_pings: bool,
     /// A read's answer is made when it is sent.
     pending: Option<(Output, String)>,
-    /// Each "save", "PUT" and "GET".
+    pub journal: Journal,
+    pub feed_failure: Option<Failure>,
+    pub heartbeat_failure: Option<Failure>,
+    /// The request to the feed, until there is news for it or its wait ends. With `is_slow` it waits regardless.
+    pub following: Option<(FeedId, Option<String>, Instant)>,
+    pub feed_requests: usize,
+    /// Each "save", "PUT", "GET", "seen", and "reset" for a whole answer of the feed.
     pub steps: Vec<&'static str>,
     /// When each PUT was sent, and each socket opened, in ms.
     pub puts: Vec<u64>,
@@ -96,6 +103,11 @@ impl Bench {
             open_failure: None,
             answers_pings: true,
             pending: None,
+            journal: Journal::default(),
+            feed_failure: None,
+            heartbeat_failure: None,
+            following: None,
+            feed_requests: 0,
             steps: Vec::new(),
             puts: Vec::new(),
             opens: Vec::new(),
@@ -111,7 +123,18 @@ impl Bench {
 
     /// A host that opened [`APP`] and has been quiet for a second, with these listings in the directory.
     pub fn settled(listed: &[Value]) -> Self {
+        Self::new().settle(listed)
+    }
+
+    /// The same for a host that follows the feed.
+    pub fn following(listed: &[Value]) -> Self {
         let mut bench = Self::new();
+        bench.tell(Machine::follow_changes);
+        bench.settle(listed)
+    }
+
+    fn settle(self, listed: &[Value]) -> Self {
+        let mut bench = self;
         bench.listed = listed.to_vec();
         bench.open(&[APP]);
         bench.list(&Vec::from_iter(listed.iter().filter(|listing| listing["host"] == "mac").cloned()));
@@ -124,6 +147,7 @@ impl Bench {
         self.steps.clear();
         self.puts.clear();
         self.opens.clear();
+        self.feed_requests = 0;
         self.sent.clear();
         self.snapshots.drain(..self.snapshots.len().saturating_sub(1));
     }
@@ -142,6 +166,25 @@ impl Bench {
         while let Some(output) = self.machine.poll_output() {
             self.carry_out(output);
         }
+        self.answer_feed();
+    }
+
+    fn answer_feed(&mut self) {
+        if let Some((id, since, until)) = self.following.clone().filter(|_| !self.is_slow) {
+            let (answer, is_news) = self.feed_answer(since.as_deref());
+            if is_news || until <= self.now.instant || self.feed_failure.is_some() {
+                self.following = None;
+                let outcome = self.feed_failure.clone().map_or(Ok(answer), Err);
+                self.steps.extend(outcome.as_ref().is_ok_and(|it| it.contains(r#""reset":true"#)).then_some("reset"));
+                self.tell(|machine, now| machine.handle_changes(now, id, outcome));
+            }
+        }
+    }
+
+    /// What the feed would answer now, and whether that is news.
+    pub fn feed_answer(&mut self, since: Option<&str>) -> (String, bool) {
+        self.journal.record(self.rows.values(), &self.listed);
+        self.journal.answer(since)
     }
 
     pub fn list(&mut self, listings: &[Value]) {
@@ -155,7 +198,10 @@ impl Bench {
     pub fn wait(&mut self, ms: u64) {
         let end = self.now.instant + Duration::from_millis(ms);
         while self.now.instant < end {
-            let next = self.machine.poll_timeout().map_or(end, |next| next.clamp(self.now.instant, end));
+            self.answer_feed();
+            let wait_ends = self.following.as_ref().filter(|_| !self.is_slow).map(|(.., until)| *until);
+            let next = self.machine.poll_timeout().into_iter().chain(wait_ends).fold(end, Instant::min);
+            let next = next.max(self.now.instant);
             self.now = Now { instant: next, unix_ms: self.now.unix_ms + (next - self.now.instant).as_millis() as u64 };
             self.tell(Machine::handle_timeout);
         }
@@ -262,9 +308,12 @@ impl Bench {
     }
 
     fn store(&mut self, body: &str) {
-        self.rows.insert("mac", json!({ "name": "mac" }));
-        self.listed.retain(|listing| listing["host"] != "mac");
-        self.listed.extend(body.parse::<Value>().unwrap()["channels"].as_array().unwrap().clone());
+        let mut row = with(body.parse().unwrap(), json!({ "name": "mac" }));
+        let channels = row.as_object_mut().unwrap().remove("channels").unwrap();
+        let channels = channels.as_array().unwrap();
+        self.rows.insert("mac", row);
+        self.listed.retain(|listing| listing["host"] != "mac" && channels.iter().all(|it| it["id"] != listing["id"]));
+        self.listed.extend(channels.clone());
     }
 
     fn carry_out(&mut self, output: Output) {
@@ -283,6 +332,14 @@ impl Bench {
                 if !self.is_slow {
                     self.answer();
                 }
+            }
+            Output::Follow { id, since, wait } => {
+                self.feed_requests += 1;
+                self.following = Some((id, since, self.now.instant + wait));
+            }
+            Output::Heartbeat => {
+                self.steps.push("seen");
+                self.machine.handle_heartbeat(self.now, self.heartbeat_failure.clone().map_or(Ok(()), Err));
             }
             Output::Open { socket, project } => {
                 self.opens.push(self.elapsed());

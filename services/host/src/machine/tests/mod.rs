@@ -2,6 +2,8 @@
 
 mod bench;
 mod events;
+mod feed;
+mod journal;
 mod lobbies;
 mod presence;
 mod replica;

@@ -135,8 +135,8 @@ fn a_former_owners_late_creation_does_not_take_the_channel_back() {
 fn two_processes_with_one_host_name_hear_each_other() {
     let mut bench = Bench::settled(&[mine("c1", json!({}))]);
     let others = [mine("c1", json!({ "name": "second" })), mine("c2", json!({}))];
-    bench.deliver(APP, &event("renamed", 1, &others[0]));
-    bench.deliver(APP, &event("created", 2, &others[1]));
+    bench.deliver(APP, &event("renamed", bench.now.unix_ms, &others[0]));
+    bench.deliver(APP, &event("created", bench.now.unix_ms + 1, &others[1]));
     assert_eq!(bench.copy(), others);
     assert_eq!(heard(&mut bench), [(Kind::Renamed, false), (Kind::Created, false)]);
 }

@@ -39,13 +39,27 @@ fn a_repeated_seq_is_not_applied_twice() {
 }
 
 #[test]
-fn a_gap_or_another_epoch_causes_a_read() {
+fn a_gap_or_another_log_causes_a_read() {
     let skipping = json!({ "kind": "synced", "seq": 5, "epoch": "e1", "resync": false });
-    for frame in [lifecycle(2, "e1", "a"), lifecycle(1, "e2", "a"), skipping] {
+    for frame in [lifecycle(3, "e1", "a"), lifecycle(1, "e2", "a"), lifecycle(3, "e2", "a"), skipping] {
         let mut bench = Bench::settled(&[]);
+        bench.frame(APP, lifecycle(1, "e1", "first"));
         bench.frame(APP, frame);
         bench.wait(100);
         assert_eq!(bench.requests(), ["GET"]);
+    }
+}
+
+#[test]
+fn a_restored_log_that_goes_on_under_a_new_epoch_causes_no_read() {
+    let synced = json!({ "kind": "synced", "seq": 1, "epoch": "e2", "resync": false });
+    for (frame, seq, name) in [(lifecycle(2, "e2", "b"), 2, "b"), (synced, 1, "a")] {
+        let mut bench = Bench::settled(&[]);
+        bench.frame(APP, lifecycle(1, "e1", "a"));
+        bench.frame(APP, frame);
+        bench.wait(1000);
+        assert_eq!((bench.requests(), &bench.copy()[0]["name"]), (vec![], &json!(name)));
+        assert_eq!(resume(&mut bench, 1012), json!([seq, "e2"]));
     }
 }
 
@@ -74,13 +88,13 @@ fn a_socket_is_dead_after_65_s_without_a_frame() {
 }
 
 #[test]
-fn a_directory_without_lobbies_is_retried_quietly_from_5_s_to_10_min_while_the_poll_goes_on() {
+fn a_directory_without_lobbies_is_reported_once_and_retried_from_5_s_to_10_min_while_the_poll_goes_on() {
     let mut bench = Bench::new();
     bench.open_failure = Some(refused(404));
     bench.list(&[mine("c1", json!({}))]);
     bench.wait(HOUR);
     assert_eq!(waits(&bench)[..9], [5, 10, 20, 40, 80, 160, 320, 600, 600].map(|seconds| seconds * 1000));
-    assert_eq!((bench.puts.len(), bench.problems.len()), (121, 0));
+    assert_eq!((bench.puts.len(), &bench.problems[..]), (121, &[Problem::NoLobby(project(APP))][..]));
     bench.open_failure = None;
     bench.wait(600_000);
     assert_eq!(bench.kinds(APP), ["created c1"]);

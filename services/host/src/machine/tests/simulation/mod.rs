@@ -41,8 +41,16 @@ fn hand_over(world: &mut World, from: usize) {
     [from, to].into_iter().for_each(|node| world.list(node));
 }
 
-fn storm(seed: u64, hands_over: bool) -> World {
-    let mut world = World::new(seed);
+/// What only the feed can show a host: a change without an event, or a host that the directory lost.
+fn change_silently(world: &mut World, node: usize, step: u64) {
+    if world.rng.u8(..4) == 0 {
+        return world.remove_host(node);
+    }
+    world.nodes[node].listings.values_mut().for_each(|listing| listing["active"] = json!(step));
+    world.list(node);
+}
+
+fn storm(mut world: World, hands_over: bool) -> World {
     (0..HOSTS).for_each(|node| world.boot(node));
     for step in 0..80 {
         let node = world.rng.usize(..HOSTS);
@@ -53,6 +61,7 @@ fn storm(seed: u64, hands_over: bool) -> World {
             15 => world.wipe_logs(),
             16 => world.nodes[node].clock_skew_ms = world.rng.i64(-600_000..600_000),
             17..=20 if hands_over => hand_over(&mut world, node),
+            21..=25 if world.upgraded == 100 => change_silently(&mut world, node, step),
             _ => edit(&mut world, node, step),
         }
         let longest_pause = if world.rng.bool() { 50 } else { 3000 };
@@ -86,7 +95,7 @@ fn assert_converged(world: &World, seed: u64) {
 #[test]
 fn every_copy_converges_on_the_directory_without_the_slow_poll() {
     for seed in seeds() {
-        let mut world = storm(seed, false);
+        let mut world = storm(World::new(seed, 0), false);
         world.run_for(CALM_MS);
         assert_converged(&world, seed);
         let puts = world.puts;
@@ -99,8 +108,56 @@ fn every_copy_converges_on_the_directory_without_the_slow_poll() {
 #[test]
 fn channels_that_change_hands_converge_within_two_slow_polls() {
     for seed in seeds() {
-        let mut world = storm(seed, true);
+        let mut world = storm(World::new(seed, 0), true);
         world.run_for(CALM_MS + 600_000);
         assert_converged(&world, seed);
+    }
+}
+
+fn assert_at_rest(world: &mut World, seed: u64) {
+    let before = (world.puts, world.whole_reads);
+    world.run_for(340_000);
+    assert_eq!((world.puts, world.whole_reads), before, "seed {seed}: idle hosts published or read everything");
+}
+
+#[test]
+fn with_the_feed_every_change_converges_and_idle_hosts_send_no_listings() {
+    for seed in seeds() {
+        let mut world = storm(World::new(seed, 100), false);
+        world.run_for(CALM_MS);
+        assert_converged(&world, seed);
+        assert_at_rest(&mut world, seed);
+        let whole_reads = world.whole_reads;
+        for step in 100..110 {
+            world.nodes[0].listings.insert("new".into(), json!({ "id": "new", "host": "h0", "active": step }));
+            world.list(0);
+            world.run_for(1000);
+            assert_converged(&world, seed);
+        }
+        assert_eq!(world.whole_reads, whole_reads, "seed {seed}");
+    }
+}
+
+#[test]
+fn with_the_feed_late_puts_and_changes_of_hands_are_mended_within_one_heartbeat() {
+    for seed in seeds() {
+        let mut world = World::new(seed, 100);
+        world.has_late_puts = true;
+        let mut world = storm(world, true);
+        world.run_for(CALM_MS + 300_000);
+        assert_converged(&world, seed);
+        assert_at_rest(&mut world, seed);
+    }
+}
+
+#[test]
+fn among_old_and_new_gateways_copies_converge_and_the_feed_is_found_when_all_are_new() {
+    for seed in seeds() {
+        let mut world = storm(World::new(seed, [10, 50, 90][seed as usize % 3]), false);
+        world.run_for(CALM_MS);
+        assert_converged(&world, seed);
+        world.upgraded = 100;
+        world.run_for(35_000);
+        assert_at_rest(&mut world, seed);
     }
 }

@@ -8,6 +8,8 @@ use lobby_protocol::{
 };
 use serde_json::{Value, json};
 
+use crate::machine::tests::journal::Journal;
+
 /// Few enough that a host that was away often has to resync.
 const RETAINED: u64 = 8;
 
@@ -19,6 +21,7 @@ pub struct Service {
     /// By id. A listing's `host` is its latest publisher.
     pub channels: BTreeMap<String, Value>,
     hosts: BTreeMap<String, Value>,
+    pub journal: Journal,
     logs: BTreeMap<ProjectId, Vec<String>>,
     wipes: u64,
     seats: BTreeMap<Wire, ProjectId>,
@@ -27,11 +30,22 @@ pub struct Service {
 impl Service {
     pub fn publish(&mut self, host: &str, body: &str) {
         let body: Value = body.parse().unwrap();
-        self.hosts.insert(host.into(), json!({ "name": host, "as_of": body["as_of"] }));
+        self.hosts.insert(host.into(), json!({ "name": host, "login": body["login"], "as_of": body["as_of"] }));
         self.channels.retain(|_, listing| listing["host"] != host);
         for listing in body["channels"].as_array().unwrap() {
             self.channels.insert(listing["id"].as_str().unwrap().into(), listing.clone());
         }
+        self.journal.record(self.hosts.values(), self.channels.values());
+    }
+
+    pub fn has(&self, host: &str) -> bool {
+        self.hosts.contains_key(host)
+    }
+
+    pub fn remove(&mut self, host: &str) {
+        self.hosts.remove(host);
+        self.channels.retain(|_, listing| listing["host"] != host);
+        self.journal.record(self.hosts.values(), self.channels.values());
     }
 
     pub fn read(&self) -> String {

@@ -38,12 +38,29 @@ struct Socket {
     down_at: u64,
 }
 
+#[derive(Clone)]
+struct Follower {
+    node: usize,
+    life: u32,
+    id: FeedId,
+    since: Option<String>,
+    until: u64,
+}
+
 pub struct World {
     pub rng: Rng,
     pub is_stormy: bool,
     pub nodes: Vec<Node>,
     pub service: Service,
+    /// Of a hundred requests, how many meet a gateway that has the feed and the heartbeat.
+    pub upgraded: u32,
+    /// Whether a PUT that got no answer may still be stored, after later ones.
+    pub has_late_puts: bool,
     pub puts: usize,
+    /// By `GET /`, or by a reset.
+    pub whole_reads: usize,
+    /// Requests to the feed that wait for news.
+    waiting: Vec<Follower>,
     start: Instant,
     ms: u64,
     agenda: BTreeMap<(u64, usize), Action>,
@@ -52,7 +69,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, upgraded: u32) -> Self {
         let disk = Saved::default().to_json();
         let node = |_| Node { machine: None, listings: BTreeMap::new(), clock_skew_ms: 0, disk: disk.clone(), life: 0 };
         Self {
@@ -60,7 +77,11 @@ impl World {
             is_stormy: true,
             nodes: (0..HOSTS).map(node).collect(),
             service: Service::default(),
+            upgraded,
+            has_late_puts: false,
             puts: 0,
+            whole_reads: 0,
+            waiting: Vec::new(),
             start: Instant::now(),
             ms: 0,
             agenda: BTreeMap::new(),
@@ -74,6 +95,7 @@ impl World {
             let config = Config::new(HostName::new(&format!("h{node}")).unwrap(), "dev");
             let saved = Saved::from_json(&self.nodes[node].disk).unwrap();
             self.nodes[node].machine = Some(Machine::new(self.now(node), config, saved, self.rng.u64(..)));
+            self.tell(node, Machine::follow_changes);
             let projects = REPOS.map(|repo| format!("github:{repo}").parse().unwrap());
             self.tell(node, |machine, now| machine.set_projects(now, projects));
             self.list(node);
@@ -99,6 +121,11 @@ impl World {
 
     pub fn wipe_logs(&mut self) {
         self.service.wipe_logs().into_iter().for_each(|(wire, text)| self.send_down(wire, text));
+    }
+
+    pub fn remove_host(&mut self, node: usize) {
+        self.service.remove(&format!("h{node}"));
+        self.answer_followers();
     }
 
     pub fn run_for(&mut self, ms: u64) {
@@ -163,16 +190,37 @@ impl World {
                 // A request from a dead process may be stored, but not after its successor's first read.
                 let is_stored = world.nodes[node].life == life && !world.strikes(10);
                 if is_stored {
-                    world.service.publish(&format!("h{node}"), &body);
+                    world.store(node, &body);
+                } else if world.has_late_puts {
+                    let ms = world.ms + world.rng.u64(..15_000);
+                    world.plan(ms, move |world| world.store(node, &body));
                 }
                 let outcome = if is_stored && !world.strikes(10) { Ok(()) } else { Err(lost()) };
                 world.later(move |world| world.tell_life(node, life, |it, now| it.handle_published(now, outcome)));
             }),
             Output::Read { etag } => self.later(move |world| {
+                world.whole_reads += 1;
                 let body = Some(world.service.read()).filter(|body| Some(body) != etag.as_ref());
                 let reading = body.map(|body| Reading::new(body.clone(), Some(body)));
                 let outcome = if world.strikes(10) { Err(lost()) } else { Ok(reading) };
                 world.later(move |world| world.tell_life(node, life, |it, now| it.handle_read(now, outcome)));
+            }),
+            Output::Follow { id, since, wait } => self.later(move |world| {
+                let until = world.ms + wait.as_millis() as u64;
+                if world.meets_upgraded_gateway() {
+                    world.waiting.push(Follower { node, life, id, since, until });
+                    world.plan(until, Self::answer_followers);
+                    return world.answer_followers();
+                }
+                world.later(move |world| {
+                    world.tell_life(node, life, |it, now| it.handle_changes(now, id, Err(not_found())))
+                });
+            }),
+            Output::Heartbeat => self.later(move |world| {
+                let is_known = world.meets_upgraded_gateway() && world.service.has(&format!("h{node}"));
+                let outcome =
+                    if world.strikes(10) { Err(lost()) } else { is_known.then_some(()).ok_or_else(not_found) };
+                world.later(move |world| world.tell_life(node, life, |it, now| it.handle_heartbeat(now, outcome)));
             }),
             Output::Open { socket: id, project } => {
                 self.sockets.push(Socket { node, life, id, project, is_cut: false, up_at: 0, down_at: 0 });
@@ -187,6 +235,33 @@ impl World {
             Output::Send { socket, text } => self.send_up(find(socket), text),
             Output::Close { socket } => self.service.leave(find(socket)),
             _ => {}
+        }
+    }
+
+    fn meets_upgraded_gateway(&mut self) -> bool {
+        self.rng.u32(..100) < self.upgraded
+    }
+
+    fn store(&mut self, node: usize, body: &str) {
+        self.service.publish(&format!("h{node}"), body);
+        self.answer_followers();
+    }
+
+    /// An answer may be late, lost, doubled, or a reset for no reason.
+    fn answer_followers(&mut self) {
+        for follower in std::mem::take(&mut self.waiting) {
+            let Follower { node, life, id, until, .. } = follower;
+            let since = follower.since.as_deref().filter(|_| !self.strikes(3));
+            let (answer, is_news) = self.service.journal.answer(since);
+            if !is_news && self.ms < until {
+                self.waiting.push(follower);
+                continue;
+            }
+            self.whole_reads += usize::from(since.is_none());
+            for _ in 0..1 + u8::from(self.strikes(10)) {
+                let outcome = if self.strikes(10) { Err(lost()) } else { Ok(answer.clone()) };
+                self.later(move |world| world.tell_life(node, life, |it, now| it.handle_changes(now, id, outcome)));
+            }
         }
     }
 
@@ -230,6 +305,10 @@ impl World {
             });
         }
     }
+}
+
+fn not_found() -> Failure {
+    Failure::Refused { status: 404, message: String::new() }
 }
 
 fn lost() -> Failure {
