@@ -22,6 +22,10 @@ pub fn on_listings(listings: &[Listing], host: &HostName) -> Vec<String> {
             "has a \"repo\" that is not owner/name, so teammates may be in another lobby",
         ),
         remark(
+            &names_repo_as_folder,
+            "has a \"project\" that looks like a repository, but it is taken for a folder on this host; write \"repo\": \"owner/name\"",
+        ),
+        remark(
             &|listing| listing.text("state").is_some_and(|state| is_nearly_archived(&state)),
             "does not count as archived; for that its \"state\" must be exactly \"archived\"",
         ),
@@ -31,10 +35,23 @@ pub fn on_listings(listings: &[Listing], host: &HostName) -> Vec<String> {
 
 /// Ids are compared exactly, and hosts spell a repository's in one way.
 pub fn on_project(project: &ProjectId) -> Option<String> {
+    if project.as_str().ends_with('*') {
+        return Some(format!(
+            "{project} is taken as one id, since only a token knows prefixes; \"lobby ls\" shows the ids"
+        ));
+    }
     let lower = project.as_str().to_lowercase();
     let repo = Some(lower.strip_prefix("github:").unwrap_or(&lower)).filter(|repo| is_repo(repo))?;
     let usual = format!("github:{repo}");
     (usual != project.as_str()).then(|| format!("using the project {project}; the repository's own is {usual}"))
+}
+
+fn names_repo_as_folder(listing: &Listing) -> bool {
+    let is_filled = |name| listing.text(name).is_some_and(|text| !text.is_empty());
+    let is_id = |project: &str| {
+        project.to_lowercase().starts_with("github:") || (is_repo(project) && !project.starts_with('.'))
+    };
+    !is_filled("repo") && listing.text("project").is_some_and(|project| is_id(&project))
 }
 
 fn is_repo(text: &str) -> bool {
@@ -73,6 +90,8 @@ mod tests {
             (r#""repo":"https://example.com/acme/app""#, "not owner/name"),
             (r#""repo":"acme/app.git""#, "not owner/name"),
             (r#""repo":"acme/app ""#, "not owner/name"),
+            (r#""project":"github:acme/app""#, "taken for a folder"),
+            (r#""project":"acme/app""#, "taken for a folder"),
             (r#""root":"/p","state":" Archived.""#, "must be exactly"),
         ];
         for (members, cause) in cases {

@@ -2,8 +2,11 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use lobby_host::{Listing, Record};
-use lobby_protocol::json::{Object, quote};
+use lobby_host::{Client, Directory, EmitError, Ending, Listing, Record};
+use lobby_protocol::{
+    close::Close,
+    json::{Object, quote},
+};
 
 use super::{
     print,
@@ -23,7 +26,7 @@ pub struct Args {
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     channel: String,
 
-    /// The channel's whole listing, which hosts put in their copies until their next read, unless another host owns it
+    /// The channel's whole listing, in place of the directory's. Hosts keep it only until they next hear from the directory
     #[arg(long, value_name = "JSON")]
     listing: Option<Listing>,
 
@@ -38,11 +41,45 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let event = event(&args)?;
     let (project, name) = args.lobby.resolve(&args.target);
-    let seq = args.target.client()?.emit(&project, &name, &event).await?;
+    let client = args.target.client()?;
+    let seq = match with_listed(&client, &args, &event).await? {
+        None => client.emit(&project, &name, &event).await?,
+        Some(whole) => match client.emit(&project, &name, &whole).await {
+            // The listing may be too large for an event, or another host's than a token allows.
+            Err(refusal) if is_lasting_refusal(&refusal) => {
+                let seq = client.emit(&project, &name, &event).await?;
+                print::note(format!(
+                    "sent without the channel's listing, so Ace's hosts hide it until their next read; with it, {refusal}"
+                ));
+                seq
+            }
+            outcome => outcome?,
+        },
+    };
     match seq {
         _ if args.target.json => print::json([serde_json::json!({ "seq": seq, "repeat": seq.is_none() }).to_string()]),
         Some(seq) => print::text([format!("stored as event {seq} of {project}")]),
         None => print::text([format!("{project} has this event already")]),
+    }
+}
+
+/// The event with the directory's listing, if it needs one: Ace's hosts take an event without any for a deletion.
+async fn with_listed(client: &Client, args: &Args, event: &Record) -> anyhow::Result<Option<Record>> {
+    if args.listing.is_some() || args.kind == "deleted" {
+        return Ok(None);
+    }
+    let reading =
+        client.read(None).await.context("cannot look up the channel's listing, which --listing would spare")?;
+    let directory = Directory::parse(&reading.context("the gateway sent no directory")?.body)?;
+    let Some(listing) = directory.channel(&args.channel) else { return Ok(None) };
+    Ok(Some(Object::parse_at_any_depth(event.json())?.rewritten(&[("listing", Some(listing.json()))]).parse()?))
+}
+
+fn is_lasting_refusal(error: &EmitError) -> bool {
+    match error {
+        EmitError::Refused { .. } => !error.is_transient(),
+        EmitError::Unconfirmed(Ending::Closed { code, .. }) => *code == Close::FrameTooLarge.code(),
+        _ => false,
     }
 }
 

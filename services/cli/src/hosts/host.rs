@@ -1,4 +1,4 @@
-use std::{collections::BTreeSet, path::PathBuf, pin::pin, time::Duration};
+use std::{collections::BTreeSet, mem, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
@@ -19,8 +19,8 @@ use super::{
     target::Target,
 };
 
-/// Three requests of 10 s each make the first sync.
-const ONCE_TIMEOUT: Duration = Duration::from_secs(35);
+/// How long `--once` waits for the next echo. It is longer than a gateway waits for its log, and a reconnection.
+const ONCE_SILENCE_SECONDS: u32 = 35;
 /// A file that is still being written may never settle.
 const LAST_LOOK: Duration = Duration::from_secs(2);
 
@@ -152,9 +152,7 @@ async fn publish_once(args: &Args, host: Host, mut updates: Updates, listings: V
     let count = listings.len();
     host.set_listings(own(args, listings, print::note));
     let waited = tokio::select! {
-        settled = timeout(ONCE_TIMEOUT, host.settled()) => {
-            settled.ok().context("the lobbies did not confirm every event; teammates will see those changes at their next read")
-        }
+        delivered = delivered(&host) => delivered,
         Err(problem) = first_problem(&mut updates) => Err(problem.into()),
     };
     host.stop().await;
@@ -169,10 +167,31 @@ async fn publish_once(args: &Args, host: Host, mut updates: Updates, listings: V
     }
 }
 
+/// Waits for as long as anything moves. Requests have limits of their own.
+async fn delivered(host: &Host) -> anyhow::Result<()> {
+    let (mut waiting, mut silent_seconds) = (None, 0);
+    while timeout(Duration::from_secs(1), host.settled()).await.is_err() {
+        let former = mem::replace(&mut waiting, host.undelivered());
+        silent_seconds = if waiting.is_some() && waiting == former { silent_seconds + 1 } else { 0 };
+        ensure!(
+            silent_seconds < ONCE_SILENCE_SECONDS,
+            "the lobbies did not confirm every event; teammates will see those changes at their next read"
+        );
+    }
+    Ok(())
+}
+
 async fn first_problem(updates: &mut Updates) -> Result<(), Problem> {
     while let Some(update) = updates.next().await {
-        if let Update::Problem(problem) = update {
-            return Err(problem);
+        match update {
+            // These do not keep the listings from being published.
+            Update::Problem(
+                problem @ (Problem::NameInUse { .. } | Problem::ChannelsInUse { .. } | Problem::NoLobby(_)),
+            ) => {
+                print::note(problem);
+            }
+            Update::Problem(problem) => return Err(problem),
+            _ => {}
         }
     }
     Ok(())

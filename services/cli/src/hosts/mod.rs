@@ -1,6 +1,7 @@
 //! The commands that act as a host, or look at what hosts do.
 
 mod advice;
+mod cursor;
 mod emit;
 mod host;
 mod ls;

@@ -1,20 +1,30 @@
+use std::time::Duration;
+
 use anyhow::{bail, ensure};
 use lobby_host::{Record, Sighting, Watcher};
 use lobby_protocol::{Epoch, Seq, down};
 
 use super::{
+    cursor::{Cursor, oldest_replay, parse_epoch},
     print::{self, cell},
     target::{LobbyArgs, Target},
 };
+
+/// A new watcher has no backoff of its own yet.
+const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     lobby: LobbyArgs,
 
-    /// First print the events after this seq; 0 is the start of the log
-    #[arg(long, value_name = "SEQ")]
-    since: Option<Seq>,
+    /// First print the events after this seq, or after a cursor such as 7@b41c; 0 is the start of the log
+    #[arg(long, value_name = "CURSOR")]
+    since: Option<Cursor>,
+
+    /// The epoch that came with --since. If the log has been replaced, say so and print the new one from its start
+    #[arg(long, requires = "since", value_parser = parse_epoch)]
+    epoch: Option<Epoch>,
 
     /// Print those events and who is here, then exit; fail if some of the events are gone
     #[arg(long)]
@@ -33,13 +43,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn watch(args: Args) -> anyhow::Result<()> {
     let (project, name) = args.lobby.resolve(&args.target);
-    let mut watcher = Watcher::new(args.target.client()?, project.clone(), name, args.since);
-    let (json, mut cursor, mut has_synced) = (args.target.json, args.since, false);
+    let (client, json, mut cursor) = (args.target.client()?, args.target.json, start(&args)?);
+    let watch_from = |seq, epoch| Watcher::new(client.clone(), project.clone(), &name, seq).with_epoch(epoch);
+    let mut watcher = watch_from(cursor.as_ref().map(|it| it.seq), cursor.as_ref().and_then(|it| it.epoch.clone()));
+    let (mut held, mut gap, mut has_synced) = (None, None, false);
     let (mut people_shown, mut ending_shown) = (None, None);
     loop {
-        match watcher.next().await {
+        let sighting = match held.take() {
+            Some(sighting) => sighting,
+            None => watcher.next().await,
+        };
+        match sighting {
             Sighting::Event { seq, epoch, event, .. } => {
-                cursor = Some(seq);
+                cursor = Some(Cursor { seq, epoch: epoch.clone() });
                 if json {
                     print::json([event_frame(seq, epoch, &event)])
                 } else {
@@ -47,18 +63,34 @@ async fn watch(args: Args) -> anyhow::Result<()> {
                 }?;
             }
             Sighting::Synced { seq, epoch, resync, .. } => {
+                let mut next = Cursor { seq, epoch };
+                if let Some(former) = cursor.take().filter(|_| resync) {
+                    let is_replaced = former.epoch.is_some() && former.epoch != next.epoch;
+                    let seqs = if is_replaced { 0 } else { former.seq.saturating_add(1) }..seq;
+                    match oldest_replay(seqs, |since| watch_from(Some(since), next.epoch.clone())).await {
+                        Ok(Some(replay)) => {
+                            (next.seq, watcher, held) = (replay.since, replay.watcher, Some(replay.first))
+                        }
+                        Ok(None) => {}
+                        Err(ending) => {
+                            watcher = watch_from(Some(former.seq), former.epoch.clone());
+                            (cursor, held) = (Some(former), Some(Sighting::Ended(ending)));
+                            tokio::time::sleep(SEARCH_AGAIN_AFTER).await;
+                            continue;
+                        }
+                    }
+                    gap = Some(describe_gap(&former, is_replaced, next.seq, seq));
+                }
                 if json {
-                    print::json([down::synced(seq, epoch.as_ref(), resync)])?;
+                    print::json([down::synced(next.seq, next.epoch.as_ref(), resync)])?;
                 }
-                if let Some(since) = cursor.replace(seq).filter(|_| resync) {
-                    let gap = format!("the log cannot give every event after {since}; its newest is {seq}");
-                    ensure!(!args.once, gap);
-                    print::note(gap);
+                if !args.once {
+                    gap.take().into_iter().for_each(print::note);
+                    if !has_synced || ending_shown.take().is_some() {
+                        print::note(format!("watching {project} after event {} (--since {next})", next.seq));
+                    }
                 }
-                if !args.once && (!has_synced || ending_shown.take().is_some()) {
-                    print::note(format!("watching {project} after event {seq}"));
-                }
-                has_synced = true;
+                (cursor, has_synced) = (Some(next), true);
             }
             Sighting::People(people) => {
                 let line =
@@ -67,7 +99,10 @@ async fn watch(args: Args) -> anyhow::Result<()> {
                     if json { print::json([line]) } else { print::text([line]) }?;
                 }
                 if args.once {
-                    return Ok(());
+                    if let Some(cursor) = cursor.filter(|_| args.since.is_some() && !json) {
+                        print::note(format!("go on with --since {cursor}"));
+                    }
+                    return gap.map_or(Ok(()), |gap| bail!(gap));
                 }
             }
             Sighting::Ended(ending) if args.once || !has_synced => bail!(ending),
@@ -77,6 +112,24 @@ async fn watch(args: Args) -> anyhow::Result<()> {
             _ => {}
         }
     }
+}
+
+fn start(args: &Args) -> anyhow::Result<Option<Cursor>> {
+    let Some(Cursor { seq, epoch }) = args.since.clone() else { return Ok(None) };
+    let agree = epoch.as_ref().zip(args.epoch.as_ref()).is_none_or(|(one, other)| one == other);
+    ensure!(agree, "--since and --epoch name different epochs; leave one out");
+    Ok(Some(Cursor { seq, epoch: epoch.or(args.epoch.clone()) }))
+}
+
+/// `resumed` is the seq after which the watch goes on.
+fn describe_gap(former: &Cursor, is_replaced: bool, resumed: Seq, newest: Seq) -> String {
+    let what = match resumed.saturating_sub(former.seq) {
+        _ if is_replaced => format!("it has been replaced, and the new one starts after event {resumed}"),
+        0 => format!("its newest is {newest}"),
+        1 => format!("event {resumed} is gone"),
+        _ => format!("events {} to {resumed} are gone", former.seq + 1),
+    };
+    format!("the log cannot give every event after {former}; {what}")
 }
 
 fn event_frame(seq: Seq, epoch: Option<Epoch>, event: &Record) -> String {
