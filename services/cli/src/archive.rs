@@ -90,6 +90,9 @@ pub async fn import(flags: Flags) -> anyhow::Result<()> {
         let held = archive::check(from_start()?, None).await?;
         let store = Store::open(location, flags.retention_or(Retention::default())).await?;
         archive::check(from_start()?, Some(&store)).await?;
+        if held.logs > 0 && store.health().format == Some(1) {
+            remark("importing a log upgrades the deployment to format 2, which earlier releases cannot serve");
+        }
         anyhow::Ok((held, archive::import(from_start()?, &store).await?))
     };
     let (held, added) = importing.await.with_context(|| format!("cannot import {}", flags.file.display()))?;

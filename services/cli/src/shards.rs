@@ -27,7 +27,7 @@ struct DryRun {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show each shard's weight, health and number of logs; fails if one that is in use does not answer
+    /// Show each shard's weight, health and logs, awake and asleep; fails if one that is in use does not answer
     Status {
         /// Print one JSON object
         #[arg(long)]
@@ -67,6 +67,16 @@ enum Command {
         #[command(flatten)]
         dry: DryRun,
     },
+    /// Call off an add, drain or apply that has not finished, and move its logs back
+    Cancel {
+        #[command(flatten)]
+        dry: DryRun,
+    },
+    /// Let logs sleep and teams exist, once no gateway of an earlier release is left; it cannot be undone
+    Upgrade {
+        #[command(flatten)]
+        dry: DryRun,
+    },
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
@@ -85,11 +95,13 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         Command::Drain { name, dry } => (Change::Drain(name), dry),
         Command::Evacuate { name, dry, .. } => (Change::Evacuate(name), dry),
         Command::Apply { dry } => (Change::Apply, dry),
+        Command::Cancel { dry } => (Change::Cancel, dry),
+        Command::Upgrade { dry } => (Change::Upgrade, dry),
     };
     let plan = shards.plan(change.clone()).await?;
     describe(&plan, dry.dry_run);
     if let Change::Evacuate(name) = change
-        && plan.from != plan.to
+        && plan.from.ring != plan.to.ring
     {
         say(format!("every log on {name} is given up, and its hosts resync"));
     }
@@ -100,8 +112,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     }
     let moving = shards.carry_out(&plan, |step| {
         let (moved, pause) = (step.moved, step.pause.as_millis());
-        let what = format!("{} from {} to {}", moved.project, moved.from, moved.to);
-        say(format!("[{}/{}] moved {what}: {} events, paused {pause} ms", step.done, step.total, moved.events));
+        let what = format!("{} from {} to {}", moved.lobby(), moved.from, moved.to);
+        say(format!("[{}/{}] moved {what}: {} events, in {pause} ms", step.done, step.total, moved.events));
     });
     moving.await.context("the change is not finished; run the same command again")?;
     say(format!("done: the shard map is at version {}", shards.map()?.version));
@@ -117,7 +129,13 @@ fn note_unapplied(shards: &Shards, ring: &Ring) {
 }
 
 fn describe(plan: &ChangePlan, lists_moves: bool) {
-    if plan.from != plan.to {
+    if plan.from.format() < plan.to.format() {
+        say(format!(
+            "this upgrades the deployment to format {}, which earlier releases cannot serve",
+            plan.to.format()
+        ));
+    }
+    if plan.from.ring != plan.to.ring {
         say(format!("ring now:  {}\nring next: {}", summary(&plan.from.ring), summary(&plan.to.ring)));
     } else if plan.to.previous.is_some() {
         say("finishing a change that was begun earlier");
@@ -128,7 +146,7 @@ fn describe(plan: &ChangePlan, lists_moves: bool) {
         say(format!("{} stale logs to delete", plan.wiped));
     }
     for planned in plan.moves.iter().filter(|_| lists_moves) {
-        say(format!("would move {} from {} to {}", planned.project, planned.from, planned.to));
+        say(format!("would move {} from {} to {}", planned.lobby(), planned.from, planned.to));
     }
     let events: u64 = plan.moves.iter().map(|planned| planned.events).sum();
     say(format!("{} logs to move, with {events} events", plan.moves.len()));
@@ -156,14 +174,22 @@ async fn status(shards: &Shards, json: bool) -> anyhow::Result<()> {
 }
 
 fn print_status(health: &Health, ring: &Ring) {
-    let mut rows = vec![["SHARD", "REGION", "WEIGHT", "LOGS", "CAPACITY", "STATE"].map(String::from)];
+    let mut rows = vec![["SHARD", "REGION", "WEIGHT", "AWAKE", "CAPACITY", "ASLEEP", "STATE"].map(String::from)];
     for shard in &health.shards {
         let known = |count: Option<u64>| count.map_or("-".into(), |count| count.to_string());
         let roles = [(shard.home, ", home"), (shard.weight == 0, ", not in the ring")];
         let roles: String = roles.iter().filter(|(has, _)| *has).map(|(_, role)| *role).collect();
         let state = shard.problem.as_ref().map_or(format!("up{roles}"), |problem| format!("down{roles}: {problem}"));
         let (name, region) = (shard.name.clone(), shard.region.clone());
-        rows.push([name, region, shard.weight.to_string(), known(shard.streams), known(shard.capacity), state]);
+        rows.push([
+            name,
+            region,
+            shard.weight.to_string(),
+            known(shard.streams),
+            known(shard.capacity),
+            known(shard.sleeping),
+            state,
+        ]);
     }
     let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
     for row in &rows {
@@ -173,4 +199,9 @@ fn print_status(health: &Health, ring: &Ring) {
     ring.pins.iter().for_each(|pin| say(format!("pin: {}* in {}", printable(&pin.prefix), pin.region)));
     let unfinished = if health.moving { "; logs are being moved, or a change must be run again" } else { "" };
     say(format!("shard map version {}{unfinished}", health.map_version.unwrap_or_default()));
+    if health.format == Some(1) {
+        say(
+            "the deployment is in format 1, so no log sleeps; once every gateway is upgraded, run \"lobby shards upgrade\"",
+        );
+    }
 }

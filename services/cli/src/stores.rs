@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::bail;
-use lobby_store::{Location, Retention, cluster::ShardFile};
+use lobby_store::{Location, Retention, SleepAfter, cluster::ShardFile};
 
 use crate::{secret::SecretArgs, values};
 
@@ -55,6 +55,11 @@ pub struct RetentionArgs {
     /// How long an event is kept after it was received
     #[arg(long, env = "LOBBY_RETAIN_AGE", value_name = "TIME", default_value = "30d", value_parser = values::duration)]
     retain_age: Duration,
+
+    /// On NATS, pack a log that took no event for this long, until its next one; "auto" does so after 15m on a shard
+    /// that holds half its capacity, and once a log's events have all expired; or "never"
+    #[arg(long, env = "LOBBY_SLEEP_AFTER", value_name = "TIME", default_value = "auto")]
+    pub sleep_after: SleepAfter,
 }
 
 impl RetentionArgs {

@@ -232,10 +232,13 @@ pub fn observe(gateway: &Arc<GatewayState>) {
             observer.observe(u64::from(*is_up), &[&labels[..], &[KeyValue::new("store", *store)]].concat());
         }
     });
-    per_shard("lobby.shard.streams", "Logs on a shard", |shard, labels, observer| {
+    per_shard("lobby.shard.streams", "Logs that are awake on a shard", |shard, labels, observer| {
         shard.streams.into_iter().for_each(|streams| observer.observe(streams, &labels));
     });
-    per_shard("lobby.shard.capacity", "Logs that a shard is meant to hold", |shard, labels, observer| {
+    per_shard("lobby.shard.sleeping_logs", "Logs that are asleep on a shard", |shard, labels, observer| {
+        shard.sleeping.into_iter().for_each(|sleeping| observer.observe(sleeping, &labels));
+    });
+    per_shard("lobby.shard.capacity", "Logs that a shard is meant to have awake", |shard, labels, observer| {
         shard.capacity.into_iter().for_each(|capacity| observer.observe(capacity, &labels));
     });
 }

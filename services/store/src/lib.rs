@@ -24,7 +24,7 @@ pub use cluster::{Health, LogSummary, ShardHealth};
 pub use domain::{
     directory::Directory,
     lobby::LobbyId,
-    log::{self, Appended, Log, NewEvent, Page, Receipt, Retention, Stored},
+    log::{self, Appended, Extent, Log, NewEvent, Page, Receipt, Retention, SleepAfter, Stored},
     notice::{Listener, Notice},
     presence::{Claim, HelloTime, PresenceStore, Seat, SeatChange, SeatId},
     team::{BadTeamName, TeamId},

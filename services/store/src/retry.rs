@@ -12,15 +12,16 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter()
     .without_max_times();
 
-/// Paces the attempts of one call to a store that is away, until a deadline.
+/// Paces the attempts of one call to a store that is away, for a limited time from its first failure.
 pub struct Retry {
-    deadline: Instant,
+    limit: Duration,
+    deadline: Option<Instant>,
     delays: ExponentialBackoff,
 }
 
 impl Retry {
     pub fn within(limit: Duration) -> Self {
-        Self { deadline: Instant::now() + limit, delays: Self::delays() }
+        Self { limit, deadline: None, delays: Self::delays() }
     }
 
     /// The delays between attempts, without end, for a caller that keeps its own time.
@@ -30,7 +31,8 @@ impl Retry {
 
     /// Waits until the next attempt is due, or hands `error` back if there is to be none.
     pub async fn pause_after(&mut self, error: StoreError) -> Result<(), StoreError> {
-        let delay = self.delays.next().filter(|delay| error.is_retryable() && Instant::now() + *delay < self.deadline);
+        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + self.limit);
+        let delay = self.delays.next().filter(|delay| error.is_retryable() && Instant::now() + *delay < deadline);
         sleep(delay.ok_or(error)?).await;
         Ok(())
     }

@@ -35,7 +35,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     // Where it cannot be raised, the gateway lowers its socket limit and says so.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-    let store = Store::serve(location, flags.retention.retention()).await?;
+    let store = Store::serve_with(location, flags.retention.retention(), flags.retention.sleep_after).await?;
     let secret = if keeps_secret { Some(flags.secret.kept_or_made()?) } else { given };
     let credentials = credentials::read(&flags, secret)?;
     let (hosts, admin) = (bind(&flags.listen, "--listen").await?, bind(&flags.admin_listen, "--admin-listen").await?);

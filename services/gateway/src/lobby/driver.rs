@@ -51,7 +51,7 @@ async fn drive(lobby: &Lobby) {
 async fn perform(lobby: &Lobby, request: Request) {
     let outcome = match request {
         Request::Head(request) => {
-            let answer = by(request.deadline, lobby.log.head()).await;
+            let answer = by(request.deadline, lobby.log.extent()).await;
             lobby.update(|machine| machine.handle_head(request, answer, Instant::now()))
         }
         Request::Read(request) => {

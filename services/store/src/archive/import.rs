@@ -78,12 +78,14 @@ pub async fn import(input: impl BufRead, store: &Store) -> Result<Counts, Archiv
 
 /// Whether the store has this very log. Another log of the project is an error.
 async fn has_log(store: &Store, log: &WholeLog) -> Result<bool, StoreError> {
-    match Retry::within(TIMEOUT).run(|| store.epoch_of(&log.lobby)).await? {
-        Some(epoch) if epoch != log.epoch => Err(StoreError::Refused(format!(
+    let stored = store.log(&log.lobby);
+    match Retry::within(TIMEOUT).run(|| stored.extent()).await? {
+        extent if extent.head.epoch.is_none() => Ok(false),
+        extent if extent.descends_from(&log.epoch) => Ok(true),
+        _ => Err(StoreError::Refused(format!(
             "the store already has another log of {}; import into a store that no host has written to",
             log.lobby
         ))),
-        epoch => Ok(epoch.is_some()),
     }
 }
 

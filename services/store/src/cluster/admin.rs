@@ -1,29 +1,27 @@
-//! Changing which shards are in the ring. Every change can be run again after a crash, and then finishes.
+//! Changing which shards are in the ring. A change can be killed, run again, or overlap any other.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::future::join_all;
 use lobby_protocol::ProjectId;
 
 use super::{
-    Cluster, Health, IfEmpty, Member, Move, Progress, Ring, ShardFile, ShardMap, mover::move_log, shard::Shard,
+    Cluster, Health, IfEmpty, Member, Move, Progress, Ring, ShardFile, ShardMap,
+    command::{TIMEOUT, changed_meanwhile},
 };
 use crate::{
     Retry, StoreError,
-    domain::{lobby::LobbyKey, log::Retention},
-    engines::jetstream::{LogInfo, Phase},
+    domain::{
+        lobby::LobbyKey,
+        log::{
+            Retention, SleepAfter,
+            life::{LogStorage, StreamId},
+        },
+    },
 };
 
-/// Long enough for a restart of NATS or an election.
-const TIMEOUT: Duration = Duration::from_secs(45);
 /// For a shard that is being added. Nothing has changed yet, so giving up costs nothing.
 const NEWCOMER_TIMEOUT: Duration = Duration::from_secs(15);
-/// More would lengthen each project's pause.
-const MOVES_AT_ONCE: usize = 2;
-const MOST_LISTINGS: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -36,6 +34,10 @@ pub enum Change {
     Evacuate(String),
     /// Takes the weights, regions and pins of the file.
     Apply,
+    /// Calls off a change that has not finished, and moves its logs back.
+    Cancel,
+    /// Puts the deployment in format 2.
+    Upgrade,
 }
 
 /// What a change would do.
@@ -60,7 +62,7 @@ fn refuse<T>(reason: String) -> Result<T, StoreError> {
 
 impl Shards {
     pub async fn connect(file: ShardFile) -> Result<Self, StoreError> {
-        let cluster = Cluster::connect(file, Retention::default(), IfEmpty::Seed).await?;
+        let cluster = Cluster::connect(file, Retention::default(), SleepAfter::Never, IfEmpty::Seed).await?;
         cluster.insist_on_map().await?;
         Ok(Self(cluster))
     }
@@ -73,9 +75,9 @@ impl Shards {
     pub async fn status(&self) -> Health {
         join_all(self.0.all_shards().iter().map(|shard| async move {
             shard.redis.settle(Duration::from_secs(1)).await;
-            let (streams, redis) = tokio::join!(shard.nats.log_count(), shard.redis.remembers());
+            let (streams, redis) = tokio::join!(shard.count_logs(), shard.redis.remembers());
             let mut seen = shard.seen.lock();
-            seen.streams = streams.as_ref().ok().map(|streams| *streams as u64);
+            seen.logs = streams.as_ref().ok().copied();
             (seen.nats, seen.redis) = (Some(streams.map(drop)), Some(redis.map(drop)));
         }))
         .await;
@@ -100,7 +102,7 @@ impl Shards {
             return refuse(format!("\"{home}\" is home and cannot be given up; restore it from an export instead"));
         }
         // Home decides, so its copy is the one to build on.
-        let agreed = Retry::within(TIMEOUT).run(|| async { self.0.agree_with(&*self.0.home().await?).await }).await;
+        let agreed = self.0.making_room(&[&home], || async { self.0.agree_with(&*self.0.home().await?).await }).await;
         agreed.map_err(|error| match error {
             StoreError::Unavailable(cause) => {
                 StoreError::Unavailable(format!("a change needs home, \"{home}\": {cause}"))
@@ -108,26 +110,22 @@ impl Shards {
             other => other,
         })?;
         let from = ShardMap::clone(&*self.0.map()?);
-        let (to, mut wiped) = (self.next_map(&from, &change)?, 0);
+        let (mut to, mut wiped) = (self.next_map(&from, &change)?, 0);
+        if from.format() == 1 && (to.previous.is_some() || change == Change::Upgrade) {
+            self.0.refuse_if_old_gateways_serve(&from).await?;
+            to = from.upgraded(if to == from { from.next() } else { to });
+        }
         if let Change::Add { shard, wipe } = &change
             && from.shards().all(|name| name != shard)
         {
             self.vet(shard).await?;
-            wiped = self.stale_logs(shard).await?.len();
+            wiped = Retry::within(TIMEOUT).run(|| self.count_stale_logs(&from, shard)).await?;
             if wiped > 0 && !wipe {
                 return refuse(format!("\"{shard}\" still has {wiped} logs from before; pass --wipe to delete them"));
             }
         }
-        let moves = match change {
-            Change::Evacuate(_) => Vec::new(),
-            _ => self.misplaced(&to, &from).await?.into_iter().map(|(_, planned)| planned).collect(),
-        };
-        if to.previous.is_some() && !matches!(change, Change::Evacuate(_)) {
-            for member in &to.ring.shards {
-                let shard = self.0.listed(&member.name)?;
-                Retry::within(TIMEOUT).run(|| async { shard.nats.require_first_seq() }).await?;
-            }
-        }
+        let lists_moves = to.previous.is_some() && !matches!(change, Change::Evacuate(_));
+        let moves = if lists_moves { self.0.planned_moves(&from, &to).await? } else { Vec::new() };
         Ok(ChangePlan { from, to, moves, wiped, change })
     }
 
@@ -156,12 +154,16 @@ impl Shards {
             }
             Change::Drain(shard) => map.ring.without(shard),
             Change::Apply => as_in_file(&map.ring, &file),
+            Change::Cancel => map.previous.clone().filter(|_| !map.is_called_off).unwrap_or_else(|| map.ring.clone()),
+            Change::Upgrade => map.ring.clone(),
         };
         if ring == map.ring {
             return Ok(map.clone());
         }
-        if map.previous.is_some() {
-            return refuse("an earlier change has not finished; run that command again first".into());
+        if map.previous.as_ref().is_some_and(|previous| *previous != ring) {
+            return refuse(
+                "an earlier change has not finished; run that command again, or \"lobby shards cancel\"".into(),
+            );
         }
         if ring.shards.is_empty() {
             return refuse("the ring would have no shard left; add another first".into());
@@ -192,155 +194,69 @@ impl Shards {
             if shard.meta().await?.is_none() {
                 shard.swap_meta(map, 0).await?;
             }
-            self.0.agree_with(&shard).await
+            self.0.agree_with(&shard).await?;
+            shard.prepare().await
         };
         Retry::within(NEWCOMER_TIMEOUT).run(stores).await.map_err(|error| not_added(name, &error))
     }
 
-    async fn stale_logs(&self, shard: &str) -> Result<Vec<LobbyKey>, StoreError> {
-        let shard = self.0.listed(shard)?;
-        Retry::within(TIMEOUT).run(|| shard.nats.log_names()).await
+    async fn originals_on(&self, shard: &str) -> Result<Vec<LobbyKey>, StoreError> {
+        let names = self.0.listed(shard)?.nats.stream_names().await?.into_iter();
+        Ok(names.filter_map(|(key, id)| (id == StreamId::Original).then_some(key)).collect())
     }
 
-    /// The logs on the shards of `held_under` that `map` puts elsewhere.
-    async fn misplaced(&self, map: &ShardMap, held_under: &ShardMap) -> Result<Vec<(LobbyKey, Move)>, StoreError> {
-        let mut misplaced = Vec::new();
-        for name in held_under.shards().filter(|_| map.previous.is_some()) {
-            for log in self.logs_on(name).await? {
-                if let Some(owner) = map.ring.owner(&log.label.project).filter(|owner| *owner != name) {
-                    let (from, to, events) = (name.into(), owner.into(), log.last + 1 - log.first);
-                    misplaced.push((log.name, Move { project: log.label.project, from, to, events }));
-                }
-            }
+    /// Logs from before the shard was given up. Those that another run of this command has just brought do not count.
+    async fn count_stale_logs(&self, map: &ShardMap, shard: &str) -> Result<usize, StoreError> {
+        let records = self.0.listed(shard)?.nats.records(false).await?.into_iter();
+        let void = records.filter(|(_, record)| record.tenure < map.tenure(shard) && record.held().is_some());
+        let mut stale: std::collections::BTreeSet<_> = void.map(|(key, _)| key).collect();
+        stale.extend(self.originals_on(shard).await?);
+        Ok(stale.len())
+    }
+
+    /// However late it comes, this deletes no log: each is void by its tenure, or of a format that the shard has left.
+    async fn wipe(&self, shard: &str) -> Result<(), StoreError> {
+        let nats = &self.0.listed(shard)?.nats;
+        for key in self.originals_on(shard).await? {
+            LogStorage::delete_stream(&**nats, &key, StreamId::Original).await?;
         }
-        Ok(misplaced)
+        self.sweep(shard).await
     }
 
-    async fn logs_on(&self, shard: &str) -> Result<Vec<LogInfo>, StoreError> {
-        let shard = self.0.listed(shard)?;
-        Retry::within(TIMEOUT).run(|| shard.nats.log_infos()).await
+    async fn sweep(&self, shard: &str) -> Result<(), StoreError> {
+        let empty = self.0.logs().sweep_shard(shard, None).await?;
+        self.0.listed(shard)?.nats.note_empty_records(empty).await
     }
 
     /// Makes the change. Hosts keep writing meanwhile.
-    pub async fn carry_out(&self, plan: &ChangePlan, mut report: impl FnMut(Progress<'_>)) -> Result<(), StoreError> {
-        if let Change::Add { shard, .. } = &plan.change
-            && plan.wiped > 0
-        {
-            let target = self.0.listed(shard)?;
-            for log in self.stale_logs(shard).await? {
-                Retry::within(TIMEOUT).run(|| target.nats.delete_log(&log)).await?;
-            }
+    pub async fn carry_out(&self, plan: &ChangePlan, report: impl FnMut(Progress<'_>)) -> Result<(), StoreError> {
+        let ChangePlan { from, to, change, .. } = plan;
+        let added = if let Change::Add { shard, .. } = change { Some(shard.as_str()) } else { None };
+        if let Some(shard) = added.filter(|added| from.shards().all(|name| name != *added)) {
+            self.enrol(shard, from).await?;
         }
-        if let Change::Add { shard, .. } = &plan.change
-            && plan.from != plan.to
-        {
-            self.enrol(shard, &plan.from).await?;
-        }
-        self.publish(&plan.from, &plan.to).await?;
-        if matches!(plan.change, Change::Evacuate(_)) {
-            self.clear_half_moved(&plan.to).await?;
-        }
-        if plan.to.previous.is_none() {
+        self.0.publish(from, to).await?;
+        if to.previous.is_none() {
             return Ok(());
         }
-        let mut done = 0;
-        for _ in 0..MOST_LISTINGS {
-            let misplaced = self.misplaced(&plan.to, &plan.to).await?;
-            if misplaced.is_empty() {
-                return self.publish(&plan.to, &plan.to.settled()).await;
-            }
-            let total = done + misplaced.len();
-            // After a failure none is begun, but one under way is finished, so that its log is not left sealed.
-            let failure = OnceLock::new();
-            let moves = stream::iter(misplaced.iter().take_while(|_| failure.get().is_none())).map(
-                |(name, planned)| async move {
-                    let (from, to) = (self.0.listed(&planned.from)?, self.0.listed(&planned.to)?);
-                    match Retry::within(TIMEOUT).run(|| self.move_under(&plan.to, name, &from, &to)).await {
-                        Err(StoreError::Full(cause)) => Err(StoreError::Full(format!(
-                            "\"{}\" has no room for {}, which takes no events until it has; {cause}",
-                            planned.to, planned.project
-                        ))),
-                        outcome => outcome.map(|pause| (planned, pause)),
-                    }
-                },
-            );
-            let mut moves = moves.buffer_unordered(MOVES_AT_ONCE);
-            while let Some(outcome) = moves.next().await {
-                match outcome {
-                    Ok((moved, pause)) => {
-                        done += 1;
-                        report(Progress { moved, pause, done, total });
-                    }
-                    Err(error) => drop(failure.set(error)),
-                }
-            }
-            failure.get().cloned().map_or(Ok(()), Err)?;
-        }
-        Err(StoreError::Unavailable("logs keep appearing on their former shards; is a gateway cut off?".into()))
-    }
-
-    /// A command that was paused must not go on moving logs under a map that has since been replaced.
-    async fn move_under(
-        &self,
-        map: &ShardMap,
-        name: &LobbyKey,
-        from: &Shard,
-        to: &Shard,
-    ) -> Result<Duration, StoreError> {
-        self.0.agree_with(from).await?;
-        if *self.0.map()? != *map {
-            return changed_meanwhile();
-        }
-        move_log(name, from, to).await
-    }
-
-    /// Changes the map on home from `from` to `to`, and then copies it to every shard that either one uses.
-    async fn publish(&self, from: &ShardMap, to: &ShardMap) -> Result<(), StoreError> {
-        let home = self.0.listed(&to.home)?;
-        let swap = || async {
-            match home.meta().await? {
-                Some(meta) if meta.map == *to => Ok(()),
-                Some(meta) if meta.map != *from => changed_meanwhile(),
-                meta if home.swap_meta(to, meta.as_ref().map_or(0, |meta| meta.revision)).await? => Ok(()),
-                _ => Err(home.nats.unavailable("the shard map was written meanwhile")),
-            }
-        };
-        Retry::within(TIMEOUT).run(swap).await?;
-        self.0.adopt(to);
-        for name in to.shards() {
-            let shard = self.0.listed(name)?;
-            // Only a move depends on every copy. Gateways bring any other map to a shard that is away now.
-            match to.previous {
-                Some(_) => Retry::within(TIMEOUT).run(|| self.0.agree_with(&shard)).await?,
-                None => drop(self.0.agree_with(&shard).await),
-            }
-        }
-        for shard in
-            from.shards().filter(|name| to.shards().all(|used| used != *name)).flat_map(|name| self.0.listed(name))
+        if let Some(shard) =
+            added.filter(|shard| !to.may_have_originals(shard) && (plan.wiped > 0 || to.tenure(shard) > 0))
         {
-            let _ = self.0.agree_with(&shard).await;
+            self.0.making_room(&[shard], || self.wipe(shard)).await?;
         }
-        Ok(())
-    }
-
-    /// Ends the moves that the lost shard was one side of. A sealed log cannot be unsealed and a partial copy cannot
-    /// be finished, so where the project now belongs on that very shard, it starts afresh.
-    async fn clear_half_moved(&self, map: &ShardMap) -> Result<(), StoreError> {
-        for name in map.shards().filter(|_| map.previous.is_some()) {
-            let shard = self.0.listed(name)?;
-            for log in self.logs_on(name).await? {
-                let route = map.route(&log.label.project).filter(|route| route.owner == name);
-                let is_stuck = route.is_some_and(|route| match log.phase {
-                    Phase::Live => false,
-                    Phase::Sealed => true,
-                    Phase::Copying => route.former.is_none(),
-                });
-                if is_stuck {
-                    Retry::within(TIMEOUT).run(|| shard.nats.delete_log(&log.name)).await?;
-                }
-            }
+        if matches!(change, Change::Evacuate(_)) {
+            Retry::within(TIMEOUT).run(|| self.0.logs().recall(to)).await?;
         }
-        Ok(())
+        self.0.move_logs(to, report).await?;
+        match self.0.map()? {
+            now if *now == to.settled() => return Ok(()),
+            now if *now != *to => return Err(changed_meanwhile()),
+            _ => {}
+        }
+        for shard in to.shards() {
+            self.0.making_room(&[shard], || self.sweep(shard)).await?;
+        }
+        self.0.publish(to, &to.settled()).await
     }
 }
 
@@ -352,10 +268,4 @@ fn as_in_file(ring: &Ring, file: &ShardFile) -> Ring {
 
 fn not_added(shard: &str, cause: &StoreError) -> StoreError {
     StoreError::Refused(format!("\"{shard}\" was not added: {cause}"))
-}
-
-fn changed_meanwhile<T>() -> Result<T, StoreError> {
-    refuse(
-        "another command changed the shard map meanwhile; see \"lobby shards status\", and run this one again".into(),
-    )
 }

@@ -11,6 +11,8 @@ use crate::StoreError;
 pub struct Health {
     /// `None` until a shard map has been found.
     pub map_version: Option<u64>,
+    /// See [`ShardMap::format`].
+    pub format: Option<u32>,
     /// Logs are being moved between shards.
     pub moving: bool,
     pub shards: Vec<ShardHealth>,
@@ -30,8 +32,10 @@ pub struct ShardHealth {
     pub up: std::collections::BTreeMap<&'static str, bool>,
     /// Why one does not.
     pub problem: Option<String>,
-    /// How many logs it holds, when known.
+    /// How many of its logs are awake, when known. Each has a stream, and `capacity` is for these.
     pub streams: Option<u64>,
+    /// How many are asleep, when known. The embedded store's never are.
+    pub sleeping: Option<u64>,
     pub capacity: Option<u64>,
 }
 
@@ -44,6 +48,7 @@ impl Cluster {
         names.dedup();
         Health {
             map_version: map.as_ref().map(|map| map.version),
+            format: map.as_ref().map(|map| map.format()),
             moving: map.as_ref().is_some_and(|map| map.previous.is_some()),
             shards: names.into_iter().map(|name| shard_health(self.listed(&name), name, map.as_deref())).collect(),
         }
@@ -66,7 +71,8 @@ fn shard_health(shard: Result<Arc<Shard>, StoreError>, name: String, map: Option
         in_use: map.is_none_or(|map| map.shards().any(|used| used == name)),
         up: [("nats", seen.nats == Some(Ok(()))), ("redis", seen.redis == Some(Ok(())))].into(),
         problem: problems.into_iter().flatten().next().map(StoreError::to_string),
-        streams: seen.streams,
+        streams: seen.logs.map(|(awake, _)| awake),
+        sleeping: seen.logs.map(|(_, asleep)| asleep),
         capacity: shard.as_ref().ok().map(|shard| shard.entry.capacity),
         name,
     }

@@ -1,8 +1,8 @@
-use lobby_protocol::{ProjectId, Seq};
+use lobby_protocol::Seq;
 use serde::{Deserialize, Serialize};
 
 use super::Ring;
-use crate::{domain::lobby::LobbyId, hash::random_bits};
+use crate::{StoreError, domain::lobby::LobbyId, hash::random_bits};
 
 /// Which shard is home and which are in the ring. It holds no credential, and every shard keeps a copy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,9 @@ pub struct ShardMap {
     /// `None` while the deployment is in format 1, which the first release's gateways can serve too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) upgrade: Option<Upgrade>,
+    /// The move is the way back from one that was called off.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_called_off: bool,
 }
 
 /// When a deployment took format 2.
@@ -50,7 +53,17 @@ pub(crate) struct Route<'a> {
 impl ShardMap {
     pub(crate) fn first(home: &str, ring: Ring) -> Self {
         let deployment = format!("{:016x}", random_bits());
-        Self { deployment, version: 1, home: home.into(), ring, previous: None, losses: Vec::new(), upgrade: None }
+        let upgrade = Some(Upgrade { version: 1, shards: Vec::new() });
+        Self {
+            deployment,
+            version: 1,
+            home: home.into(),
+            ring,
+            previous: None,
+            losses: Vec::new(),
+            upgrade,
+            is_called_off: false,
+        }
     }
 
     pub(crate) fn route(&self, lobby: impl Into<LobbyId>) -> Option<Route<'_>> {
@@ -59,6 +72,20 @@ impl ShardMap {
         let former = self.previous.as_ref().and_then(|previous| previous.owner(lobby));
         // A former owner that was given up has left both rings, so it is never named here.
         Some(Route { owner, former: former.filter(|former| *former != owner) })
+    }
+
+    pub(crate) fn routed(&self, lobby: &LobbyId) -> Result<Route<'_>, StoreError> {
+        self.route(lobby).ok_or_else(|| StoreError::Unavailable("no shard may hold this project".into()))
+    }
+
+    /// How often the shard has been given up.
+    pub(crate) fn tenure(&self, shard: &str) -> u32 {
+        self.losses.iter().filter(|loss| loss.shard == shard).count() as u32
+    }
+
+    /// Whether a stream of format 1 on that shard can be a log.
+    pub(crate) fn may_have_originals(&self, shard: &str) -> bool {
+        self.upgrade.as_ref().is_none_or(|upgrade| upgrade.shards.iter().any(|name| name == shard))
     }
 
     /// The format of what the shards hold. In format 1 logs cannot sleep or move, and there is only the default team.
@@ -74,21 +101,40 @@ impl ShardMap {
         names.into_iter()
     }
 
-    /// The seq after which a new log of `project` starts. Past a loss it is above every seq used before, so that
+    /// The seq after which a new log of the lobby starts. Past a loss it is above every seq used before, so that
     /// even a host that sends no epoch resyncs.
-    pub(crate) fn floor(&self, project: &ProjectId) -> Seq {
-        let was_there = |loss: &Loss| loss.rings.iter().any(|ring| ring.owner(project) == Some(&loss.shard));
+    pub(crate) fn floor(&self, lobby: impl Into<LobbyId>) -> Seq {
+        let lobby = &lobby.into();
+        let was_there = |loss: &Loss| loss.rings.iter().any(|ring| ring.owner(lobby) == Some(&loss.shard));
         self.losses.iter().rposition(was_there).map_or(0, |index| (index as u64 + 1) << 32)
     }
 
-    /// The next version, in which logs start moving to `ring`.
+    pub(crate) fn next(&self) -> Self {
+        Self { version: self.version + 1, ..self.clone() }
+    }
+
+    /// `next`, which follows this map, in format 2.
+    pub(crate) fn upgraded(&self, next: Self) -> Self {
+        let upgrade = Upgrade { version: next.version, shards: self.shards().map(String::from).collect() };
+        Self { upgrade: next.upgrade.clone().or(Some(upgrade)), ..next }.forgetting_originals_of_others()
+    }
+
+    /// Whatever streams of format 1 a shard has when it leaves, or when it comes back, are no logs.
+    fn forgetting_originals_of_others(mut self) -> Self {
+        let in_use: Vec<_> = self.shards().map(String::from).collect();
+        self.upgrade.iter_mut().for_each(|upgrade| upgrade.shards.retain(|shard| in_use.contains(shard)));
+        self
+    }
+
+    /// The next version, in which logs start moving to `ring`. During a move, that must be the ring that they came from.
     pub(crate) fn moving_to(&self, ring: Ring) -> Self {
-        Self { version: self.version + 1, previous: Some(self.ring.clone()), ring, ..self.clone() }
+        let is_called_off = self.previous.is_some() && !self.is_called_off;
+        Self { previous: Some(self.ring.clone()), ring, is_called_off, ..self.next() }
     }
 
     /// The next version, in which every log has arrived.
     pub(crate) fn settled(&self) -> Self {
-        Self { version: self.version + 1, previous: None, ..self.clone() }
+        Self { previous: None, is_called_off: false, ..self.next() }.forgetting_originals_of_others()
     }
 
     /// The next version, without `shard` and whatever it held. A pin that it leaves without a shard goes too.
@@ -100,20 +146,21 @@ impl ShardMap {
             ring
         };
         let rings = std::iter::once(&self.ring).chain(&self.previous).cloned().collect();
-        let mut next = self.clone();
-        next.version += 1;
+        let mut next = self.next();
         next.losses.push(Loss { shard: shard.into(), rings });
         next.ring = survivors(&self.ring);
         next.previous = self.previous.as_ref().map(survivors);
         if next.ring.shards.is_empty() {
             next.ring = next.previous.clone().unwrap_or_default();
         }
-        next
+        next.forgetting_originals_of_others()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use lobby_protocol::ProjectId;
+
     use super::{super::Member, *};
 
     #[test]

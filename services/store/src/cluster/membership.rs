@@ -20,7 +20,13 @@ use super::{
 };
 use crate::{
     Retry, StoreError,
-    domain::{lobby::LobbyId, log::Retention},
+    domain::{
+        lobby::LobbyId,
+        log::{
+            Retention, SleepAfter,
+            life::{LogStorage, StreamId},
+        },
+    },
 };
 
 /// How long a start waits for a shard to connect.
@@ -38,6 +44,8 @@ pub(crate) enum IfEmpty {
 pub(crate) struct Cluster {
     if_empty: IfEmpty,
     pub retention: Retention,
+    pub(super) sleep_after: SleepAfter,
+    pub(super) upgrading: tokio::sync::Mutex<()>,
     pub(super) file: Mutex<ShardFile>,
     pub(super) shards: RwLock<BTreeMap<String, Arc<Shard>>>,
     map: RwLock<Option<Arc<ShardMap>>>,
@@ -50,7 +58,12 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// A shard that is away is no error: it is connected to in the background.
-    pub async fn connect(file: ShardFile, retention: Retention, if_empty: IfEmpty) -> Result<Arc<Self>, StoreError> {
+    pub async fn connect(
+        file: ShardFile,
+        retention: Retention,
+        sleep_after: SleepAfter,
+        if_empty: IfEmpty,
+    ) -> Result<Arc<Self>, StoreError> {
         let mut shards = BTreeMap::new();
         for entry in &file.shards {
             shards.insert(entry.member.name.clone(), Arc::new(Shard::open(entry).await?));
@@ -59,6 +72,8 @@ impl Cluster {
         Ok(Arc::new(Self {
             if_empty,
             retention,
+            sleep_after,
+            upgrading: Default::default(),
             file: file.into(),
             shards: shards.into(),
             map: RwLock::new(None),
@@ -172,7 +187,15 @@ impl Cluster {
             let nats = &home.entry.nats;
             return Err(StoreError::Refused(format!("NATS at {nats} holds no deployment; check the address")));
         }
-        let map = ShardMap::first(home.name(), file.ring());
+        let mut map = ShardMap::first(home.name(), file.ring());
+        for shard in &shards {
+            // Logs of format 1 that have lost their map must not be passed over.
+            if shard.nats.stream_names().await?.iter().any(|(_, id)| *id == StreamId::Original) {
+                map.upgrade = None;
+            }
+        }
+        // A failure shows again when the map is stored, or at the first event.
+        join_all(shards.iter().map(|shard| shard.prepare())).await;
         // If another process was first, its map is the one that is read back.
         home.swap_meta(&map, 0).await?;
         self.adopt(&home.meta().await?.ok_or_else(|| home.nats.unavailable("the shard map was not stored"))?.map);

@@ -1,10 +1,12 @@
 //! Projects spread over shards: how to reach them, who owns what, and moving logs between them.
 
 mod admin;
+mod command;
 mod file;
 mod health;
-mod locate;
+mod housekeeping;
 mod log;
+mod logs;
 mod map;
 mod membership;
 mod mover;
@@ -14,6 +16,8 @@ mod ring;
 mod shard;
 mod subscription;
 mod survey;
+mod topology;
+mod turns;
 mod watch;
 
 pub use self::{

@@ -1,9 +1,14 @@
 //! One shard's connections, and what this process last learned from them.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{ShardMap, file::ShardEntry};
 use crate::{
@@ -13,7 +18,9 @@ use crate::{
     json::{parse_versioned, to_json},
 };
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+/// Making a stream is mostly waiting, but many at once would hold up the logs that are awake.
+const WAKES_AT_ONCE: usize = 8;
 
 /// The record in which a shard keeps its own name and its copy of the shard map.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,11 +34,15 @@ pub(crate) struct Meta {
 
 pub(crate) struct Shard {
     pub entry: ShardEntry,
-    pub nats: JetStream,
+    pub nats: Arc<JetStream>,
     pub redis: Redis,
     /// Its copy of the map has been seen at this version or a later one. Zero until it has shown that it is ours.
     map_version: AtomicU64,
     reading_meta: Coalesced<Result<Option<Meta>, StoreError>>,
+    pub proving_map: Coalesced<Result<u64, StoreError>>,
+    pub wakes: Semaphore,
+    /// Set while this process, a command, has the shard's reserve.
+    pub holding_events: Mutex<Option<AbortOnDropHandle<()>>>,
     pub seen: Mutex<Seen>,
 }
 
@@ -40,17 +51,21 @@ pub(crate) struct Shard {
 pub(crate) struct Seen {
     pub nats: Option<Result<(), StoreError>>,
     pub redis: Option<Result<(), StoreError>>,
-    pub streams: Option<u64>,
+    /// How many logs are awake, and how many asleep.
+    pub logs: Option<(u64, u64)>,
 }
 
 impl Shard {
     pub async fn open(entry: &ShardEntry) -> Result<Self, StoreError> {
         Ok(Self {
-            nats: JetStream::open(&entry.nats, entry.replicas).await?,
+            nats: Arc::new(JetStream::open(&entry.nats, entry.replicas).await?),
             redis: Redis::open(&entry.redis)?,
             entry: entry.clone(),
             map_version: AtomicU64::new(0),
             reading_meta: Coalesced::default(),
+            proving_map: Coalesced::default(),
+            wakes: Semaphore::new(WAKES_AT_ONCE),
+            holding_events: Mutex::default(),
             seen: Mutex::default(),
         })
     }
@@ -78,8 +93,22 @@ impl Shard {
 
     /// Whether its record was still at `expected` (zero for none), and so was replaced.
     pub async fn swap_meta(&self, map: &ShardMap, expected: u64) -> Result<bool, StoreError> {
-        let meta = Meta { format: FORMAT, shard: self.name().into(), map: map.clone(), revision: 0 };
+        let meta = Meta { format: map.format(), shard: self.name().into(), map: map.clone(), revision: 0 };
         self.nats.swap_register(to_json(&meta).into(), expected).await
+    }
+
+    /// Whether `meta` was still its record.
+    pub async fn rewrite_meta(&self, meta: &Meta) -> Result<bool, StoreError> {
+        self.nats.rewrite_register(to_json(meta).into(), meta.revision).await
+    }
+
+    /// Makes what the shard needs before its first log, so that no event waits for that.
+    pub async fn prepare(&self) -> Result<(), StoreError> {
+        tokio::try_join!(self.nats.make_shared_streams(), self.nats.keep_reserve()).map(drop)
+    }
+
+    pub async fn count_logs(&self) -> Result<(u64, u64), StoreError> {
+        tokio::try_join!(self.nats.awake_count(), self.nats.sleeping_count())
     }
 
     pub fn map_version(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! A gateway's background work: each shard's health, the map, the shard file, and the streams' settings.
+//! A gateway's background work: each shard's health, the map, the shard file, and housekeeping.
 
 use std::{
     collections::HashMap,
@@ -11,16 +11,12 @@ use futures_util::StreamExt;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cluster, ShardFile, shard::Shard};
+use super::{Cluster, ShardFile, housekeeping::keep_house, shard::Shard};
 use crate::{StoreError, domain::notice::Notice};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
-const COUNT_EVERY: Duration = Duration::from_secs(10);
-/// During a rolling change of a setting, the gateways that are left still make logs with the old one.
-const APPLY_AGAIN_AFTER: Duration = Duration::from_secs(300);
 const MOST_CAUSES_LOGGED: usize = 5;
-const MOST_APPLY_ATTEMPTS: usize = 100;
 
 impl Cluster {
     pub fn keep_watch(self: &Arc<Self>) {
@@ -92,7 +88,8 @@ async fn watch(cluster: Weak<Cluster>, shard: Arc<Shard>) -> Infallible {
         watch_nats(cluster, shard),
         watch_redis(cluster, shard),
         watch_elections(cluster, shard),
-        apply_settings(cluster, shard)
+        watch_holds(cluster, shard),
+        keep_house(cluster, shard)
     );
     std::future::pending().await
 }
@@ -143,11 +140,12 @@ async fn watch_nats(cluster: &Weak<Cluster>, shard: &Arc<Shard>) {
         if has_changed | (std::mem::replace(&mut interruptions, shard.nats.interruptions()) != interruptions) {
             cluster.subscribers.tell_all_on(shard, || Notice::Recheck);
         }
+        let count_every = cluster.sleep_after.round();
         drop(cluster);
-        if is_up && counted.is_none_or(|counted| counted.elapsed() > COUNT_EVERY) {
+        if is_up && counted.is_none_or(|counted| counted.elapsed() > count_every) {
             counted = Some(Instant::now());
-            let streams = shard.nats.log_count().await.ok();
-            shard.seen.lock().streams = streams.map(|streams| streams as u64);
+            let logs = shard.count_logs().await.ok();
+            shard.seen.lock().logs = logs;
         }
         tokio::select! {
             () = sleep(if is_up { LOOK_EVERY } else { LOOK_AGAIN_AFTER }) => {}
@@ -184,29 +182,9 @@ async fn watch_elections(cluster: &Weak<Cluster>, shard: &Shard) {
     }
 }
 
-/// Brings the retention, and then the number of replicas, to the streams that exist.
-async fn apply_settings(cluster: &Weak<Cluster>, shard: &Shard) {
-    let Some(retention) = cluster.upgrade().map(|cluster| cluster.retention) else { return };
-    let apply = async || {
-        for name in shard.nats.log_names().await? {
-            if let Some(log) = shard.nats.log_info(&name).await? {
-                shard.nats.retain(&log, retention).await?;
-            }
-        }
-        shard.nats.raise_replicas().await
-    };
-    for pause in [Duration::ZERO, APPLY_AGAIN_AFTER] {
-        sleep(pause).await;
-        for _ in 0..MOST_APPLY_ATTEMPTS {
-            while shard.map_version() == 0 || !matches!(shard.seen.lock().nats, Some(Ok(()))) {
-                sleep(LOOK_AGAIN_AFTER).await;
-            }
-            let Err(error) = apply().await else { break };
-            tracing::warn!(shard = shard.name(), %error, "cannot give every stream its retention and replicas");
-            if matches!(error, StoreError::Refused(_)) {
-                break;
-            }
-            sleep(COUNT_EVERY).await;
-        }
+async fn watch_holds(cluster: &Weak<Cluster>, shard: &Shard) {
+    while cluster.strong_count() > 0 {
+        shard.nats.heed_holds().await;
+        sleep(LOOK_EVERY).await;
     }
 }

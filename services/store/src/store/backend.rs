@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lobby_protocol::Epoch;
+use lobby_protocol::Seq;
 
 use crate::{
     StoreError,
@@ -11,6 +11,7 @@ use crate::{
         log::{Log, WholeLog},
         notice::Listener,
         presence::PresenceStore,
+        team::TeamId,
     },
 };
 
@@ -35,8 +36,9 @@ pub(crate) trait Backend: Send + Sync {
         Vec::new()
     }
 
-    /// The epoch of the project's log, unless it has none or only a restore that was cut short.
-    async fn epoch_of(&self, lobby: &LobbyId) -> Result<Option<Epoch>, StoreError>;
+    async fn erase_log(&self, lobby: &LobbyId) -> Result<Option<Seq>, StoreError>;
+
+    async fn erase_logs_of(&self, team: &TeamId) -> Result<(), StoreError>;
 
     /// Makes a log that does not exist yet, all or nothing as far as readers can tell.
     async fn restore(&self, log: WholeLog) -> Result<(), StoreError>;

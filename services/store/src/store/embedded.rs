@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lobby_protocol::Epoch;
+use lobby_protocol::Seq;
 
 use super::backend::Backend;
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
         log::{Log, WholeLog},
         notice::Listener,
         presence::PresenceStore,
+        team::TeamId,
     },
     engines::sqlite::Sqlite,
 };
@@ -46,7 +47,7 @@ impl Backend for Sqlite {
             streams: Some(self.log_count()),
             ..ShardHealth::default()
         };
-        Health { map_version: Some(1), moving: false, shards: vec![shard] }
+        Health { map_version: Some(1), format: Some(2), moving: false, shards: vec![shard] }
     }
 
     fn shard_of(&self, _: &LobbyId) -> Option<String> {
@@ -67,8 +68,12 @@ impl Backend for Sqlite {
         }
     }
 
-    async fn epoch_of(&self, lobby: &LobbyId) -> Result<Option<Epoch>, StoreError> {
-        Ok(self.head(lobby).await?.epoch)
+    async fn erase_log(&self, lobby: &LobbyId) -> Result<Option<Seq>, StoreError> {
+        self.erase(lobby).await
+    }
+
+    async fn erase_logs_of(&self, team: &TeamId) -> Result<(), StoreError> {
+        self.erase_logs_of(team).await
     }
 
     async fn restore(&self, log: WholeLog) -> Result<(), StoreError> {

@@ -6,7 +6,7 @@ mod sharded;
 
 use std::{path::PathBuf, sync::Arc};
 
-use lobby_protocol::Epoch;
+use lobby_protocol::Seq;
 
 use self::backend::Backend;
 use crate::{
@@ -15,9 +15,10 @@ use crate::{
     domain::{
         directory::{Directory, records::Records},
         lobby::LobbyId,
-        log::{Log, Retention, WholeLog},
+        log::{Log, Retention, SleepAfter, WholeLog},
         notice::Listener,
         presence::PresenceStore,
+        team::TeamId,
     },
     engines::sqlite::Sqlite,
 };
@@ -42,6 +43,15 @@ impl Store {
     /// Opens the store. Shards that are away are not waited for, and a second process on one folder is refused.
     /// From now on `retention` is applied to every log.
     pub async fn serve(location: Location, retention: Retention) -> Result<Self, StoreError> {
+        Self::serve_with(location, retention, SleepAfter::default()).await
+    }
+
+    /// Like [`Store::serve`]. `sleep_after` is for a cluster, since an idle log costs the embedded store nothing.
+    pub async fn serve_with(
+        location: Location,
+        retention: Retention,
+        sleep_after: SleepAfter,
+    ) -> Result<Self, StoreError> {
         let store = match location {
             Location::Folder(folder) => {
                 let embedded = Sqlite::open(&folder, retention)?;
@@ -49,7 +59,7 @@ impl Store {
                 Self::of(embedded)
             }
             Location::Shards(file) => {
-                let cluster = Cluster::connect(file, retention, IfEmpty::Seed).await?;
+                let cluster = Cluster::connect(file, retention, sleep_after, IfEmpty::Seed).await?;
                 if let Err(refusal @ StoreError::Refused(_)) = cluster.find_map().await {
                     return Err(refusal);
                 }
@@ -76,7 +86,7 @@ impl Store {
         match location {
             Location::Folder(folder) => Ok(Self::of(Sqlite::open(&folder, retention)?)),
             Location::Shards(file) => {
-                let cluster = Cluster::connect(file, retention, if_empty).await?;
+                let cluster = Cluster::connect(file, retention, SleepAfter::Never, if_empty).await?;
                 cluster.insist_on_map().await?;
                 Ok(Self::of(cluster))
             }
@@ -102,8 +112,14 @@ impl Store {
         self.backend.subscribe(&lobby.into(), listener).await;
     }
 
-    pub(crate) async fn epoch_of(&self, lobby: impl Into<LobbyId>) -> Result<Option<Epoch>, StoreError> {
-        self.backend.epoch_of(&lobby.into()).await
+    /// Deletes the log's events, awake or asleep. Returns its last seq, after which it goes on, if it has a log.
+    pub async fn erase_log(&self, lobby: impl Into<LobbyId>) -> Result<Option<Seq>, StoreError> {
+        self.backend.erase_log(&lobby.into()).await
+    }
+
+    /// Deletes the logs of a team that has been removed.
+    pub async fn erase_logs_of(&self, team: &TeamId) -> Result<(), StoreError> {
+        self.backend.erase_logs_of(team).await
     }
 
     pub(crate) async fn restore(&self, log: WholeLog) -> Result<(), StoreError> {

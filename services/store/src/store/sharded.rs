@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lobby_protocol::Epoch;
+use lobby_protocol::Seq;
 
 use super::backend::Backend;
 use crate::{
@@ -12,13 +12,14 @@ use crate::{
         log::{Log, WholeLog},
         notice::Listener,
         presence::PresenceStore,
+        team::TeamId,
     },
 };
 
 #[async_trait]
 impl Backend for Cluster {
     fn log(self: Arc<Self>, lobby: &LobbyId) -> Arc<dyn Log> {
-        Arc::new(ShardedLog::new(self, &lobby.project))
+        Arc::new(ShardedLog::new(self, lobby))
     }
 
     fn presence(self: Arc<Self>, lobby: &LobbyId) -> Option<Arc<dyn PresenceStore>> {
@@ -38,15 +39,19 @@ impl Backend for Cluster {
     }
 
     async fn logs(&self) -> (Vec<LogSummary>, Vec<StoreError>) {
-        self.logs().await
+        self.summaries().await
     }
 
     async fn occupied(&self) -> Vec<Result<Vec<LobbyId>, StoreError>> {
         self.occupied().await
     }
 
-    async fn epoch_of(&self, lobby: &LobbyId) -> Result<Option<Epoch>, StoreError> {
-        self.epoch_of(&lobby.project).await
+    async fn erase_log(&self, lobby: &LobbyId) -> Result<Option<Seq>, StoreError> {
+        self.erase(lobby).await
+    }
+
+    async fn erase_logs_of(&self, team: &TeamId) -> Result<(), StoreError> {
+        self.erase_logs_of(team).await
     }
 
     async fn restore(&self, log: WholeLog) -> Result<(), StoreError> {

@@ -3,8 +3,8 @@
 use std::{collections::VecDeque, time::Instant};
 
 use bytes::Bytes;
-use lobby_protocol::{Epoch, Head, Resume, Seq, close::Close, down, resume, up::Hello};
-use lobby_store::Claim;
+use lobby_protocol::{Epoch, Head, Resume, Seq, close::Close, down, up::Hello};
+use lobby_store::{Claim, Extent};
 
 use super::{Machine, reads::Need};
 use crate::{frame, metrics::Resync};
@@ -78,14 +78,16 @@ impl<W: Clone> Machine<W> {
             Phase::Waiting { request, .. } if !heads.has_answered(*request) || roster.version() == 0 => {
                 return Ok(None);
             }
-            Phase::Waiting { since, epoch, .. } => match resume(*since, epoch.as_deref(), head) {
-                Resume::Replay(missed) => {
-                    metrics.replays.add(u64::from(!missed.is_empty()));
-                    (*seq, *phase) = (missed.start() - 1, Phase::Replaying { until: *missed.end() });
-                    None
+            Phase::Waiting { since, epoch, .. } => {
+                match Extent::new(head.clone(), tail.parent().cloned()).resume(*since, epoch.as_deref()) {
+                    Resume::Replay(missed) => {
+                        metrics.replays.add(u64::from(!missed.is_empty()));
+                        (*seq, *phase) = (missed.start() - 1, Phase::Replaying { until: *missed.end() });
+                        None
+                    }
+                    Resume::Resync => Some(why_resync(*since, epoch.as_deref(), head)),
                 }
-                Resume::Resync => Some(why_resync(*since, epoch.as_deref(), head)),
-            },
+            }
             _ if *generation != tail.generation() => Some(Resync::LogReplaced),
             _ => None,
         };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use lobby_protocol::{Head, Seq};
-use lobby_store::StoreError;
+use lobby_store::{Extent, StoreError};
 
 use super::{LogTrouble, Machine, timers::Attempts};
 
@@ -121,19 +121,19 @@ impl<W: Clone> Machine<W> {
     pub fn handle_head(
         &mut self,
         request: HeadRequest,
-        answer: Result<Head, StoreError>,
+        answer: Result<Extent, StoreError>,
         now: Instant,
     ) -> Result<(), LogTrouble> {
         let Some(mut check) = self.heads.check.take() else { return Ok(()) };
         self.heads.hear(now);
         match answer {
             Err(error) => check.attempts.retry_after(error, now).map_err(|error| self.give_up(error))?,
-            Ok(head) if self.change_tail(|tail| tail.confirm(request.before.as_ref(), &head)) => {
+            Ok(extent) if self.change_tail(|tail| tail.confirm(request.before.as_ref(), &extent)) => {
                 self.release_waiting(request.number);
                 return Ok(());
             }
-            Ok(head) if check.contradictions + 1 == CONTRADICTIONS_BELIEVED => {
-                self.change_tail(|tail| tail.reset(head));
+            Ok(extent) if check.contradictions + 1 == CONTRADICTIONS_BELIEVED => {
+                self.change_tail(|tail| tail.reset(extent));
                 self.release_waiting(request.number);
                 // What was heard of the new log meanwhile was ignored.
                 self.handle_doubt(now);

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use lobby_protocol::{Epoch, Head, Seq, down};
+use lobby_store::{Extent, log::Parent};
 
 use crate::frame;
 
@@ -23,6 +24,7 @@ pub struct Frame {
 pub struct Tail {
     /// `None` until the log's leader has been asked, or an event has been heard.
     head: Option<Head>,
+    parent: Option<Box<Parent>>,
     /// Rises when the log turns out to be another one, which voids every cursor.
     generation: u64,
     frames: BTreeMap<Seq, Frame>,
@@ -34,6 +36,10 @@ pub struct Tail {
 impl Tail {
     pub fn head(&self) -> Option<&Head> {
         self.head.as_ref()
+    }
+
+    pub fn parent(&self) -> Option<&Parent> {
+        self.parent.as_deref()
     }
 
     pub fn epoch(&self) -> Option<&Epoch> {
@@ -83,11 +89,13 @@ impl Tail {
 
     /// Takes the leader's `answer` to a request that was sent when this tail's head was `before`. False when the two
     /// cannot both be right. Events heard since `before` may be ahead of the answer.
-    pub fn confirm(&mut self, before: Option<&Head>, answer: &Head) -> bool {
-        let Some(head) = &mut self.head else {
-            self.head = Some(answer.clone());
-            return true;
-        };
+    pub fn confirm(&mut self, before: Option<&Head>, extent: &Extent) -> bool {
+        let answer = &extent.head;
+        let head = self.head.get_or_insert_with(|| answer.clone());
+        // A restored log takes a new epoch with its first new event, and every cursor stays good.
+        if head.epoch.as_ref().is_some_and(|held| extent.continues(held.as_str(), head.last)) {
+            head.epoch.clone_from(&answer.epoch);
+        }
         let went_back = before.is_some_and(|before| answer.last < before.last);
         let had_log = before.is_some_and(|before| before.epoch.is_some());
         let agrees = match (&head.epoch, &answer.epoch) {
@@ -99,13 +107,15 @@ impl Tail {
         if agrees && !went_back {
             let epoch = head.epoch.take().or_else(|| answer.epoch.clone());
             *head = Head { epoch, first: head.first.max(answer.first), last: head.last.max(answer.last) };
+            self.parent = extent.parent.clone().map(Box::new);
         }
         agrees && !went_back
     }
 
     /// Starts over with another log.
-    pub fn reset(&mut self, head: Head) {
-        *self = Self { head: Some(head), generation: self.generation + 1, ..Self::default() };
+    pub fn reset(&mut self, Extent { head, parent, .. }: Extent) {
+        *self =
+            Self { head: Some(head), parent: parent.map(Box::new), generation: self.generation + 1, ..Self::default() };
     }
 
     /// Notes that the log no longer has the events before `first`.
@@ -169,22 +179,31 @@ mod tests {
     #[test]
     fn events_heard_while_the_leader_answers_do_not_contradict_it() {
         let mut tail = holding(&[1, 2]);
-        assert!(tail.confirm(None, &Head::vacant(0)));
-        assert!(tail.confirm(Some(&head("a", 1, 1)), &head("a", 1, 1)));
+        assert!(tail.confirm(None, &Head::vacant(0).into()));
+        assert!(tail.confirm(Some(&head("a", 1, 1)), &head("a", 1, 1).into()));
         assert_eq!(tail.head(), Some(&head("a", 1, 2)));
     }
 
     #[test]
     fn a_log_that_shrank_vanished_or_changed_epoch_is_a_contradiction() {
         for answer in [head("a", 1, 1), Head::vacant(0), Head::vacant(1 << 32), head("b", 1, 9)] {
-            assert!(!holding(&[1, 2]).confirm(Some(&head("a", 1, 2)), &answer), "{answer:?}");
+            assert!(!holding(&[1, 2]).confirm(Some(&head("a", 1, 2)), &answer.clone().into()), "{answer:?}");
         }
+    }
+
+    #[test]
+    fn a_restored_log_takes_its_new_epoch_in_place_unless_the_tail_is_past_the_backup() {
+        let restored = Extent::new(head("b", 1, 3), Some(Parent { epoch: epoch("a"), last: 2 }));
+        let mut tail = holding(&[1, 2]);
+        assert!(tail.confirm(Some(&head("a", 1, 2)), &restored));
+        assert_eq!((tail.head(), tail.generation()), (Some(&head("b", 1, 3)), 0));
+        assert!(!holding(&[1, 2, 3]).confirm(Some(&head("a", 1, 3)), &restored));
     }
 
     #[test]
     fn an_event_of_a_given_up_log_does_not_start_the_new_one() {
         let mut tail = Tail::default();
-        tail.reset(Head::vacant(1 << 32));
+        tail.reset(Head::vacant(1 << 32).into());
         assert!(!tail.put(&epoch("a"), 7, "{}", Instant::now()));
         assert!(tail.put(&epoch("b"), (1 << 32) + 1, "{}", Instant::now()));
     }

@@ -1,6 +1,9 @@
 //! A project's log: numbered events, kept for a time.
 
+mod extent;
+pub(crate) mod life;
 mod paging;
+pub(crate) mod policy;
 mod retention;
 
 use std::ops::RangeInclusive;
@@ -10,8 +13,12 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use lobby_protocol::{Epoch, Head, Seq};
 
-pub(crate) use self::paging::read_in_pages;
-pub use self::{paging::read_range, retention::Retention};
+pub use self::{
+    extent::{Extent, Parent},
+    paging::read_range,
+    policy::{BadSleepAfter, SleepAfter},
+    retention::Retention,
+};
 use super::lobby::LobbyId;
 use crate::{StoreError, hash::digest};
 
@@ -53,7 +60,7 @@ pub struct Stored {
     pub seq: Seq,
     pub received_ms: u64,
     pub json: Bytes,
-    /// Known only where a copy needs it.
+    /// Known while a resend of the event is still to be recognised.
     pub(crate) id: Option<String>,
 }
 
@@ -79,8 +86,12 @@ pub(crate) struct WholeLog {
 /// One project's log. Every call makes one attempt and ends within a bounded time. Callers retry.
 #[async_trait]
 pub trait Log: Send + Sync {
-    /// The log's extent, including every event acknowledged before the call.
-    async fn head(&self) -> Result<Head, StoreError>;
+    /// Which events the log holds, including every event acknowledged before the call.
+    async fn extent(&self) -> Result<Extent, StoreError>;
+
+    async fn head(&self) -> Result<Head, StoreError> {
+        Ok(self.extent().await?.head)
+    }
 
     /// Reads `seqs`, which must end at or before a known head of the log `epoch`.
     async fn read(&self, epoch: &Epoch, seqs: RangeInclusive<Seq>) -> Result<Page, StoreError>;

@@ -14,7 +14,7 @@ pub async fn read_range(log: &dyn Log, epoch: &Epoch, seqs: RangeInclusive<Seq>)
     read_in_pages(seqs, |page| log.read(epoch, page)).await
 }
 
-pub(crate) async fn read_in_pages<Read: Future<Output = Result<Page, StoreError>>>(
+async fn read_in_pages<Read: Future<Output = Result<Page, StoreError>>>(
     seqs: RangeInclusive<Seq>,
     read: impl Fn(RangeInclusive<Seq>) -> Read,
 ) -> Result<Page, StoreError> {

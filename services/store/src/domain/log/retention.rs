@@ -5,7 +5,7 @@ use lobby_protocol::Seq;
 use crate::clock::now_ms;
 
 /// How long an equal event counts as a resent one.
-const DUPLICATE_WINDOW: Duration = Duration::from_secs(120);
+pub(super) const DUPLICATE_WINDOW: Duration = Duration::from_secs(120);
 
 /// How much of each log is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,11 @@ impl Retention {
 
     /// Events received at this time or before have aged out.
     pub(crate) fn cutoff_ms(&self) -> u64 {
-        now_ms().saturating_sub(self.age.as_millis() as u64)
+        self.cutoff_at(now_ms())
+    }
+
+    pub(crate) fn cutoff_at(&self, now_ms: u64) -> u64 {
+        now_ms.saturating_sub(self.age.as_millis() as u64)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The calls of JetStream's API that Lobby uses, and what their errors mean.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use async_nats::{
     HeaderMap, Message,
@@ -10,7 +10,7 @@ use async_nats::{
         message::StreamMessage,
         publish::PublishAck,
         response::Response,
-        stream::{Config, Info, RawMessage},
+        stream::{ClusterInfo, Config, Info, PeerInfo, RawMessage},
     },
 };
 use bytes::Bytes;
@@ -20,13 +20,15 @@ use serde::{
 };
 use serde_json::{Value, json};
 
-use super::connection::{JetStream, REQUEST_TIMEOUT};
+use super::connection::{JetStream, REQUEST_TIMEOUT, Reply};
 use crate::{StoreError, json::to_json};
 
 /// Making or changing a stream waits for an election, and for other such calls before it.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Writes queue behind one another's fsync.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(3);
+/// A leader hears from its followers every second, and they wait four before they elect another.
+const LEADER_LEASE: Duration = Duration::from_millis(3500);
 
 /// The second is what a cluster says while another write to the subject is in flight.
 const WRONG_LAST_SEQUENCE: [ErrorCode; 2] = [ErrorCode::STREAM_WRONG_LAST_SEQUENCE, ErrorCode(10164)];
@@ -55,6 +57,24 @@ fn parse<T: DeserializeOwned>(message: &Message, expected: &[ErrorCode]) -> Resu
     }
 }
 
+/// `None` when an expected sequence did not hold.
+pub(super) fn parse_ack(answer: &Message) -> Result<Option<PublishAck>, StoreError> {
+    parse(answer, &WRONG_LAST_SEQUENCE)
+}
+
+pub(super) fn expecting(last_of_subject: Option<u64>) -> Option<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, last_of_subject?.to_string());
+    Some(headers)
+}
+
+#[derive(Deserialize)]
+struct StreamPage<T> {
+    total: usize,
+    limit: usize,
+    streams: Option<Vec<T>>,
+}
+
 impl JetStream {
     /// What every stream of Lobby's is made with.
     pub(super) fn stream_config(&self, name: &str, subject: String) -> Config {
@@ -79,15 +99,44 @@ impl JetStream {
     pub(super) async fn stream_info(&self, stream: &str) -> Result<Option<Info>, StoreError> {
         let path = format!("STREAM.INFO.{stream}");
         let info: Option<Info> = self.call(&path, &(), REQUEST_TIMEOUT, &[ErrorCode::STREAM_NOT_FOUND]).await?;
-        let has_leader = |info: &Info| {
-            let leader = info.cluster.as_ref().and_then(|group| group.leader.as_deref());
-            info.config.num_replicas == 1 || leader.is_some_and(|leader| !leader.is_empty())
+        info.map(|info| self.require_leader(info)).transpose()
+    }
+
+    /// Also a page of its subjects that match `filter`. They come from memory, so no failure to read can hide one.
+    pub(super) async fn stream_subjects(
+        &self,
+        stream: &str,
+        filter: &str,
+        offset: usize,
+    ) -> Result<Option<(Info, Vec<String>)>, StoreError> {
+        let (path, request) = (format!("STREAM.INFO.{stream}"), json!({ "subjects_filter": filter, "offset": offset }));
+        let answer: Option<Value> = self.call(&path, &request, REQUEST_TIMEOUT, &[ErrorCode::STREAM_NOT_FOUND]).await?;
+        let Some(mut answer) = answer else { return Ok(None) };
+        // async-nats keeps the subjects to itself.
+        let subjects = answer.pointer_mut("/state/subjects").map(Value::take).unwrap_or_default();
+        let subjects = subjects.as_object().into_iter().flat_map(|subjects| subjects.keys().cloned()).collect();
+        let info = serde_json::from_value(answer).map_err(|error| self.unavailable(error))?;
+        Ok(Some((self.require_leader(info)?, subjects)))
+    }
+
+    /// A group without a leader may still answer, and so may a leader that has been cut off and replaced.
+    fn require_leader(&self, info: Info) -> Result<Info, StoreError> {
+        let is_led = |group: &ClusterInfo| {
+            let is_heard = |peer: &&PeerInfo| peer.active < LEADER_LEASE && (peer.current || !peer.active.is_zero());
+            let has_quorum = 1 + group.replicas.iter().filter(is_heard).count() > info.config.num_replicas / 2;
+            has_quorum && group.leader.as_ref().is_some_and(|leader| !leader.is_empty())
         };
-        match info {
-            // A group without a leader may still answer, with a state that is behind.
-            Some(info) if !has_leader(&info) => Err(self.unavailable("the stream has no leader")),
-            info => Ok(info),
+        let is_led = info.config.num_replicas == 1 || info.cluster.as_ref().is_some_and(is_led);
+        if is_led { Ok(info) } else { Err(self.unavailable("the stream has no leader")) }
+    }
+
+    /// The stream as it was, or `None` if it had to be made.
+    pub(super) async fn ensure_stream(&self, config: &Config) -> Result<Option<Info>, StoreError> {
+        let info = self.stream_info(&config.name).await?;
+        if info.is_none() {
+            self.create_stream(config).await?;
         }
+        Ok(info)
     }
 
     /// Makes the stream, unless someone else has just made one of that name.
@@ -107,19 +156,81 @@ impl JetStream {
         self.call::<IgnoredAny>(&path, &(), CHANGE_TIMEOUT, &[ErrorCode::STREAM_NOT_FOUND]).await.map(drop)
     }
 
-    /// The names of the streams that take `subjects`, from `offset` on, and how many there are in all.
-    pub(super) async fn stream_names(&self, subjects: &str, offset: usize) -> Result<(Vec<String>, usize), StoreError> {
-        #[derive(Default, Deserialize)]
-        struct Names {
-            total: usize,
-            streams: Option<Vec<String>>,
-        }
-        let request = json!({ "subject": subjects, "offset": offset });
-        let names: Names = self.call("STREAM.NAMES", &request, CHANGE_TIMEOUT, &[]).await?.unwrap_or_default();
-        Ok((names.streams.unwrap_or_default(), names.total))
+    async fn stream_page<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        subjects: &str,
+        offset: usize,
+    ) -> Result<StreamPage<T>, StoreError> {
+        let page = self.call(path, &json!({ "subject": subjects, "offset": offset }), CHANGE_TIMEOUT, &[]).await?;
+        Ok(page.unwrap_or(StreamPage { total: 0, limit: 0, streams: None }))
     }
 
-    /// Asks the stream's leader for a message. `None` if there is no such message, or no such stream.
+    /// How many streams take `subjects`.
+    pub(super) async fn stream_count(&self, subjects: &str) -> Result<u64, StoreError> {
+        // Past the end, the answer holds only the total.
+        Ok(self.stream_page::<String>("STREAM.NAMES", subjects, i32::MAX as usize).await?.total as u64)
+    }
+
+    /// The names of the streams that take `subjects`. Pages overlap, since they shift when a stream is deleted.
+    pub(super) async fn names_of_streams(&self, subjects: &str) -> Result<BTreeSet<String>, StoreError> {
+        let (mut names, mut offset) = (BTreeSet::<String>::new(), 0);
+        loop {
+            let StreamPage { total, streams, .. } = self.stream_page("STREAM.NAMES", subjects, offset).await?;
+            let page: Vec<String> = streams.unwrap_or_default();
+            if offset > 0 && page.first().is_none_or(|first| Some(first) > names.last()) {
+                return Err(self.unavailable("streams were deleted faster than they could be listed"));
+            }
+            let (end, step) = (offset + page.len(), page.len() * 3 / 4);
+            names.extend(page);
+            if end >= total || step == 0 {
+                return Ok(names);
+            }
+            offset += step;
+        }
+    }
+
+    /// The streams that take `subjects`. Any may be missing, such as one without a leader.
+    pub(super) async fn stream_list(&self, subjects: &str) -> Result<Vec<Info>, StoreError> {
+        let (mut infos, mut offset) = (Vec::new(), 0);
+        loop {
+            let StreamPage { total, limit, streams } = self.stream_page("STREAM.LIST", subjects, offset).await?;
+            let page: Vec<Info> = streams.unwrap_or_default();
+            offset += limit;
+            let is_last = limit == 0 || offset >= total;
+            infos.extend(page);
+            if is_last {
+                return Ok(infos);
+            }
+        }
+    }
+
+    /// The one message of `subject`, from the leader. `None` only where the stream's state proves that there is none.
+    pub(super) async fn last_message(&self, stream: &str, subject: &str) -> Result<Option<StreamMessage>, StoreError> {
+        let is_absent = async || {
+            Ok::<_, StoreError>(
+                self.stream_subjects(stream, subject, 0).await?.is_none_or(|(_, subjects)| subjects.is_empty()),
+            )
+        };
+        // NATS 2.9.10 crashes when it is asked for a message of a stream that it is still making.
+        if self.is_before_2_10() && is_absent().await? {
+            return Ok(None);
+        }
+        let which = json!({ "last_by_subj": subject });
+        match self.message(stream, &which).await? {
+            None if is_absent().await? => Ok(None),
+            // It may have been written between the two requests.
+            None => self.message(stream, &which).await?.ok_or_else(|| self.unreadable(stream)).map(Some),
+            found => Ok(found),
+        }
+    }
+
+    pub(super) async fn purge_subject(&self, stream: &str, subject: &str) -> Result<(), StoreError> {
+        let (path, request) = (format!("STREAM.PURGE.{stream}"), json!({ "filter": subject }));
+        self.call::<IgnoredAny>(&path, &request, CHANGE_TIMEOUT, &[ErrorCode::STREAM_NOT_FOUND]).await.map(drop)
+    }
+
+    /// Asks the stream's leader for a message. `None` proves nothing, since any failure to read is answered so.
     pub(super) async fn message(&self, stream: &str, which: &Value) -> Result<Option<StreamMessage>, StoreError> {
         #[derive(Deserialize)]
         struct Answer {
@@ -138,15 +249,14 @@ impl JetStream {
         self.call::<IgnoredAny>(&path, &request, REQUEST_TIMEOUT, &gone).await.map(drop)
     }
 
-    /// Sends a message to a stream. The acknowledgement is `None` when an expected sequence did not hold.
-    pub(super) async fn publish(
+    /// Sends a message to whichever stream takes `subject`.
+    pub(super) async fn send_to_stream(
         &self,
         subject: String,
         headers: Option<HeaderMap>,
         payload: Bytes,
-    ) -> Result<impl Future<Output = Result<Option<PublishAck>, StoreError>> + use<>, StoreError> {
-        let reply = self.send(subject, headers, payload, PUBLISH_TIMEOUT).await?;
-        Ok(async move { parse(&reply.arrival().await?, &WRONG_LAST_SEQUENCE) })
+    ) -> Result<Reply, StoreError> {
+        self.send(subject, headers, payload, PUBLISH_TIMEOUT).await
     }
 
     /// Replaces the one message of `subject`, if its sequence is `expected` (zero for none).
@@ -156,11 +266,7 @@ impl JetStream {
         payload: Bytes,
         expected: Option<u64>,
     ) -> Result<Option<u64>, StoreError> {
-        let headers = expected.map(|expected| {
-            let mut headers = HeaderMap::new();
-            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, expected.to_string());
-            headers
-        });
-        Ok(self.publish(subject, headers, payload).await?.await?.map(|ack| ack.sequence))
+        let answer = self.send_to_stream(subject, expecting(expected), payload).await?.arrival().await?;
+        Ok(parse_ack(&answer)?.map(|ack| ack.sequence))
     }
 }

@@ -24,7 +24,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{StoreError, engines::address::NatsAddress};
+use crate::{StoreError, coalesced::Coalesced, engines::address::NatsAddress};
 
 /// Short, because a request that met an election is never answered and its caller should try again soon.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,6 +34,8 @@ const MOST_API_REQUESTS: usize = 64;
 const MOST_READS: usize = 256;
 /// Room that headers need beside a payload.
 const HEADER_BYTES: usize = 512;
+/// Tells this release's requests from those of the first, which reads only format 1.
+pub(super) const INBOX_MARK: &str = "f2";
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(10);
 
 type Waiting = Arc<Mutex<HashMap<u64, oneshot::Sender<Message>>>>;
@@ -58,6 +60,10 @@ pub(crate) struct JetStream {
     pub(super) replicas: usize,
     pub(super) api_turns: Semaphore,
     pub(super) read_turns: Semaphore,
+    pub(super) checking_heads: Coalesced<Result<(), StoreError>>,
+    pub(super) making_shared: Coalesced<Result<(), StoreError>>,
+    /// Until when a command that uses the reserve wants no events written.
+    pub(super) held_until: Mutex<Option<Instant>>,
     _replies: AbortOnDropHandle<()>,
     _diagnosis: AbortOnDropHandle<()>,
 }
@@ -73,7 +79,7 @@ impl JetStream {
         let servers: Result<Vec<ServerAddr>, _> = address.servers.iter().map(|url| url.as_str().parse()).collect();
         let servers = servers.map_err(|error| unusable(&error))?;
         let client = options.connect(&servers).await.map_err(|error| unusable(&error))?;
-        let inbox = client.new_inbox();
+        let inbox = format!("{}.{INBOX_MARK}", client.new_inbox());
         let replies = client.subscribe(format!("{inbox}.*")).await.map_err(|error| unusable(&error))?;
         let waiting = Waiting::default();
         Ok(Self {
@@ -88,6 +94,9 @@ impl JetStream {
             replicas: replicas as usize,
             api_turns: Semaphore::new(MOST_API_REQUESTS),
             read_turns: Semaphore::new(MOST_READS),
+            checking_heads: Coalesced::default(),
+            making_shared: Coalesced::default(),
+            held_until: Mutex::default(),
         })
     }
 
@@ -123,7 +132,7 @@ impl JetStream {
     }
 
     /// `first_seq`, without which a log cannot start anywhere but at 1, came with NATS 2.10.
-    pub fn require_first_seq(&self) -> Result<(), StoreError> {
+    pub(super) fn require_first_seq(&self) -> Result<(), StoreError> {
         let Some(server) = self.client.try_server_info().filter(|_| self.is_connected()) else {
             return Err(self.disconnected());
         };
@@ -131,7 +140,9 @@ impl JetStream {
             return Ok(());
         }
         let (shown, version) = (&self.shown, server.version);
-        Err(StoreError::Refused(format!("NATS at {shown} is {version}, and taking over logs needs 2.10 or later")))
+        Err(StoreError::Refused(format!(
+            "NATS at {shown} is {version}, and starting a log past a lost one needs 2.10, or \"lobby shards upgrade\""
+        )))
     }
 
     pub fn unavailable(&self, cause: impl std::fmt::Display) -> StoreError {
@@ -205,14 +216,18 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    pub async fn arrival(mut self) -> Result<Message, StoreError> {
+    pub async fn arrival(self) -> Result<Message, StoreError> {
+        let shown = self.shown.clone();
+        // Every election causes this, so it never proves that a stream is gone.
+        let unheard =
+            || unavailable(&shown, "nothing answers; is JetStream on (nats-server -js), and has it a leader?");
+        self.arrival_if_heard().await?.ok_or_else(unheard)
+    }
+
+    /// `None` if nothing listens on the request's subject.
+    pub async fn arrival_if_heard(mut self) -> Result<Option<Message>, StoreError> {
         match timeout_at(self.deadline, &mut self.answered).await {
-            // Every election causes this, so it never proves that a stream is gone.
-            Ok(Ok(message)) if message.status == Some(StatusCode::NO_RESPONDERS) => Err(unavailable(
-                &self.shown,
-                "nothing answers; is JetStream on (nats-server -js), and has it a leader?",
-            )),
-            Ok(Ok(message)) => Ok(message),
+            Ok(Ok(message)) => Ok(Some(message).filter(|message| message.status != Some(StatusCode::NO_RESPONDERS))),
             _ => Err(unavailable(&self.shown, "no answer in time")),
         }
     }

@@ -4,9 +4,12 @@ use std::{fmt::Write, sync::LazyLock};
 
 use async_nats::{Message, Subscriber, header::NATS_SEQUENCE};
 use futures_util::{Stream, StreamExt};
-use lobby_protocol::Epoch;
+use lobby_protocol::{Epoch, Seq};
 
-use super::{connection::JetStream, log::TRACE_HEADER};
+use super::{
+    connection::JetStream,
+    streams::{TRACE_HEADER, live_subject, parse_stream_name},
+};
 use crate::{
     domain::{
         lobby::LobbyKey,
@@ -29,7 +32,7 @@ impl JetStream {
         name: &LobbyKey,
         listener: &'a dyn Listener,
     ) -> Option<impl Future<Output = ()> + use<'a>> {
-        let subject = name.live_subject(">");
+        let subject = live_subject(name, ">");
         let prefix_bytes = subject.len() - 1;
         self.subscribe(subject).await.map(|news| pass_on(news, prefix_bytes, listener))
     }
@@ -40,14 +43,14 @@ impl JetStream {
             // Writing to a String cannot fail.
             let _ = writeln!(lines, "{seat} {stamp}");
         }
-        self.tell(name.live_subject(&OWN_SEATS), lines.into()).await;
+        self.tell(live_subject(name, &OWN_SEATS), lines.into()).await;
     }
 
     /// The logs that get a new leader. The old one may have stored events without republishing them.
     pub async fn leader_elections(&self) -> Option<impl Stream<Item = LobbyKey> + use<>> {
         let advisories = self.subscribe("$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.*".into()).await?;
         Some(advisories.filter_map(|advisory| {
-            std::future::ready(advisory.subject.rsplit('.').next().and_then(LobbyKey::of_stream))
+            std::future::ready(advisory.subject.rsplit('.').next().and_then(parse_stream_name).map(|(key, _)| key))
         }))
     }
 }
@@ -56,20 +59,29 @@ async fn pass_on(mut news: Subscriber, prefix_bytes: usize, listener: &dyn Liste
     let mut latest_epoch = None;
     while let Some(message) = news.next().await {
         let topic = message.subject.get(prefix_bytes..).unwrap_or_default();
-        if let Some(epoch) = topic.strip_prefix("add.") {
+        if let Some((base, epoch)) = event_topic(topic) {
             if latest_epoch.as_ref().map(Epoch::as_str) != Some(epoch) {
                 latest_epoch = Epoch::new(epoch);
             }
-            listener.hear(latest_epoch.as_ref().and_then(|epoch| event(epoch, &message)).unwrap_or(Notice::Recheck));
+            listener
+                .hear(latest_epoch.as_ref().and_then(|epoch| event(epoch, base, &message)).unwrap_or(Notice::Recheck));
         } else if topic.starts_with("seats.") && topic != *OWN_SEATS {
             listener.hear(Notice::Seats(&claims(&message.payload)));
         }
     }
 }
 
-fn event<'a>(epoch: &'a Epoch, message: &'a Message) -> Option<Notice<'a>> {
+/// The stream's base and epoch, from `<stream>.<base>.<epoch>`, or from `add.<epoch>` in format 1.
+fn event_topic(topic: &str) -> Option<(Seq, &str)> {
+    match topic.split_once('.')? {
+        ("add", epoch) => Some((0, epoch)),
+        (_, rest) => rest.split_once('.').and_then(|(base, epoch)| Some((base.parse().ok()?, epoch))),
+    }
+}
+
+fn event<'a>(epoch: &'a Epoch, base: Seq, message: &'a Message) -> Option<Notice<'a>> {
     let headers = message.headers.as_ref()?;
-    let seq = headers.get_last(NATS_SEQUENCE)?.as_str().parse().ok().filter(|seq| *seq < 1 << 53)?;
+    let seq = base.checked_add(headers.get_last(NATS_SEQUENCE)?.as_str().parse().ok()?).filter(|seq| *seq < 1 << 53)?;
     let trace = headers.get(TRACE_HEADER).map(|trace| trace.as_str());
     Some(Notice::Event { epoch, seq, json: &message.payload, trace })
 }

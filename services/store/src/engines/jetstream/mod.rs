@@ -2,15 +2,14 @@
 
 mod api;
 mod connection;
-mod copy;
+mod heads;
 mod live;
-mod log;
 mod read;
 mod records;
 mod register;
 mod replicas;
+mod reserve;
+mod storage;
+mod streams;
 
-pub(crate) use self::{
-    connection::JetStream,
-    log::{Label, LogInfo, Phase},
-};
+pub(crate) use self::connection::JetStream;

@@ -1,111 +1,135 @@
-//! Reading a range of a log: from any replica where it can, and from the leader where it must.
+//! Reading messages: from any replica where it can, and from the leader where it must.
 
 use std::{ops::RangeInclusive, time::SystemTime};
 
-use async_nats::header::{NATS_MESSAGE_ID, NATS_SEQUENCE, NATS_SUBJECT, NATS_TIME_STAMP};
+use async_nats::{
+    HeaderMap,
+    header::{NATS_MESSAGE_ID, NATS_SEQUENCE, NATS_SUBJECT, NATS_TIME_STAMP},
+};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use lobby_protocol::{Epoch, Seq};
-use serde_json::json;
+use lobby_protocol::Seq;
+use serde_json::{Value, json};
 
-use super::connection::{JetStream, REQUEST_TIMEOUT};
+use super::{
+    connection::{JetStream, REQUEST_TIMEOUT},
+    streams::stream_name,
+};
 use crate::{
     StoreError,
     domain::{
         lobby::LobbyKey,
-        log::{Page, Stored},
+        log::{
+            Page, Stored,
+            life::{StreamLabel, changed},
+        },
     },
 };
 
-/// When a copied event first reached Lobby, in milliseconds. The stream's own time is that of the copy.
-pub(super) const RECEIVED_HEADER: &str = "Lobby-Received";
+/// When an event that a mover of format 1 copied first reached Lobby, in milliseconds.
+const RECEIVED_HEADER: &str = "Lobby-Received";
 const MOST_IN_FLIGHT: usize = 128;
 
-impl JetStream {
-    /// What the log holds of `seqs`, less what was received at `cutoff_ms` or before.
-    pub async fn read(
-        &self,
-        name: &LobbyKey,
-        epoch: &Epoch,
-        seqs: RangeInclusive<Seq>,
-        cutoff_ms: u64,
-    ) -> Result<Page, StoreError> {
-        let copies = stream::iter(seqs.clone()).map(|seq| self.read_from_replica(name, epoch, seq));
-        let mut events: Vec<Option<Stored>> = copies.buffered(MOST_IN_FLIGHT).try_collect().await?;
-        let mut first = *seqs.start();
-        if events.iter().any(Option::is_none) {
-            // A replica may lag, so only the leader can say that an event is gone.
-            let log = self.log_info(name).await?.filter(|log| log.label.epoch == *epoch && log.last >= *seqs.end());
-            first = first.max(log.ok_or_else(another_log)?.first);
-            for (seq, event) in seqs.clone().zip(&mut events).filter(|(seq, event)| *seq >= first && event.is_none()) {
-                *event = self.read_from_leader(name, epoch, seq).await?;
-            }
-            // The stream itself may have been moved away meanwhile.
-            if seqs.clone().zip(&events).any(|(seq, event)| seq >= first && event.is_none()) {
-                self.log_info(name).await?.filter(|log| log.label.epoch == *epoch).ok_or_else(another_log)?;
-            }
-        }
-        let is_gone = |event: &Option<Stored>| event.as_ref().is_none_or(|event| event.received_ms <= cutoff_ms);
-        let gone = events.iter().rposition(is_gone).map_or(0, |index| index + 1);
-        first = first.max(seqs.start() + gone as u64);
-        Ok(Page { first, events: events.into_iter().flatten().filter(|event| event.seq >= first).collect() })
-    }
+/// A message of a stream.
+pub(super) struct Found {
+    pub subject: String,
+    pub sequence: u64,
+    time_ms: Option<u64>,
+    headers: HeaderMap,
+    pub payload: Bytes,
+}
 
-    async fn read_from_replica(&self, name: &LobbyKey, epoch: &Epoch, seq: Seq) -> Result<Option<Stored>, StoreError> {
+impl JetStream {
+    /// Asks any replica, which may be behind. `None` proves nothing: JetStream says "not found" for any failure.
+    async fn get_direct(&self, stream: &str, which: &Value) -> Result<Option<Found>, StoreError> {
         let turn = tokio::time::timeout(REQUEST_TIMEOUT * 3, self.read_turns.acquire()).await;
         let _turn = turn.map_err(|_| self.unavailable("too many reads are waiting"))?;
-        let (subject, request) = (format!("$JS.API.DIRECT.GET.{}", name.stream()), format!(r#"{{"seq":{seq}}}"#));
-        let message = self.send(subject, None, request.into(), REQUEST_TIMEOUT).await?.arrival().await?;
+        let reply = self.send(format!("$JS.API.DIRECT.GET.{stream}"), None, which.to_string().into(), REQUEST_TIMEOUT);
+        let message = reply.await?.arrival().await?;
         let Some(headers) = message.headers.filter(|_| message.status.is_none()) else { return Ok(None) };
         let header = |name| headers.get_last(name).map(|value| value.as_str());
-        if header(NATS_SEQUENCE).and_then(|found| found.parse().ok()) != Some(seq) {
-            return Ok(None);
-        }
-        let found = Found {
-            subject: header(NATS_SUBJECT).unwrap_or_default(),
-            time_ms: header(NATS_TIME_STAMP).and_then(parse_time),
-            received: headers.get(RECEIVED_HEADER).map(|value| value.as_str()),
-            id: header(NATS_MESSAGE_ID),
-        };
+        let Some(sequence) = header(NATS_SEQUENCE).and_then(|sequence| sequence.parse().ok()) else { return Ok(None) };
+        let (subject, time_ms) =
+            (header(NATS_SUBJECT).unwrap_or_default().into(), header(NATS_TIME_STAMP).and_then(parse_time));
         // A payload is a slice of the connection's read buffer, all of which it would keep alive.
-        Ok(found.into_event(epoch, seq, Bytes::copy_from_slice(&message.payload)))
+        Ok(Some(Found { subject, sequence, time_ms, headers, payload: Bytes::copy_from_slice(&message.payload) }))
     }
 
-    async fn read_from_leader(&self, name: &LobbyKey, epoch: &Epoch, seq: Seq) -> Result<Option<Stored>, StoreError> {
-        let Some(held) = self.message(&name.stream(), &json!({ "seq": seq })).await? else { return Ok(None) };
-        let found = Found {
-            subject: &held.subject,
-            time_ms: Some((held.time.unix_timestamp_nanos() / 1_000_000) as u64),
-            received: held.headers.get(RECEIVED_HEADER).map(|value| value.as_str()),
-            id: held.headers.get(NATS_MESSAGE_ID).map(|value| value.as_str()),
-        };
-        found.into_event(epoch, seq, held.payload.clone()).ok_or_else(another_log).map(Some)
+    async fn get_from_leader(&self, stream: &str, which: &Value) -> Result<Option<Found>, StoreError> {
+        Ok(self.message(stream, which).await?.map(|message| Found {
+            subject: message.subject.into_string(),
+            sequence: message.sequence,
+            time_ms: Some((message.time.unix_timestamp_nanos() / 1_000_000) as u64),
+            headers: message.headers,
+            payload: message.payload,
+        }))
+    }
+
+    /// A message that must be there.
+    pub(super) async fn get_existing(&self, stream: &str, which: &Value) -> Result<Found, StoreError> {
+        match self.get_direct(stream, which).await? {
+            Some(found) => Ok(found),
+            None => self.get_from_leader(stream, which).await?.ok_or_else(|| self.unreadable(stream)),
+        }
+    }
+
+    pub(super) fn unreadable(&self, stream: &str) -> StoreError {
+        self.unavailable(format!(
+            "cannot read a message of {stream}; is it out of file descriptors, or its disk failing?"
+        ))
+    }
+
+    pub(super) async fn read_events(&self, label: &StreamLabel, seqs: RangeInclusive<Seq>) -> Result<Page, StoreError> {
+        let (name, base) = (&stream_name(&LobbyKey::of(&label.lobby), label.id()), label.base());
+        let which = |seq: Seq| json!({ "seq": seq.saturating_sub(base) });
+        let copies = stream::iter(seqs.clone()).map(|seq| async move { self.get_direct(name, &which(seq)).await });
+        let mut found: Vec<Option<Found>> = copies.buffered(MOST_IN_FLIGHT).try_collect().await?;
+        let mut first = *seqs.start();
+        if found.iter().any(Option::is_none) {
+            first = first.max(self.first_kept(name, label, *seqs.end()).await?.0);
+            for (seq, message) in
+                seqs.clone().zip(&mut found).filter(|(seq, message)| *seq >= first && message.is_none())
+            {
+                *message = self.get_from_leader(name, &which(seq)).await?;
+            }
+        }
+        // An event counts as gone only where the stream's own state shows that.
+        if let Some(missing) = found
+            .iter()
+            .rposition(Option::is_none)
+            .map(|index| seqs.start() + index as Seq)
+            .filter(|missing| *missing >= first)
+        {
+            first = match self.first_kept(name, label, *seqs.end()).await? {
+                (kept, _) if kept > missing => kept,
+                (_, true) => missing + 1,
+                (_, false) => return Err(self.unreadable(name)),
+            };
+        }
+        let kept = seqs.zip(found).filter(|(seq, _)| *seq >= first);
+        let events =
+            kept.map(|(seq, message)| message.and_then(|message| event(message, label, seq)).ok_or_else(changed));
+        Ok(Page { first, events: events.collect::<Result<_, _>>()? })
+    }
+
+    /// The oldest seq of a stream that has reached `end`, and whether somebody has deleted later messages from it.
+    async fn first_kept(&self, name: &str, label: &StreamLabel, end: Seq) -> Result<(Seq, bool), StoreError> {
+        let info = self.stream_info(name).await?.ok_or_else(changed)?;
+        let stream = super::streams::read_info(&info)?;
+        if stream.label.epoch != label.epoch || stream.last < end {
+            return Err(changed());
+        }
+        Ok((stream.first, info.state.messages < stream.last + 1 - stream.first))
     }
 }
 
-fn another_log() -> StoreError {
-    StoreError::Unavailable("the project's log is not where it was".into())
-}
-
-struct Found<'a> {
-    subject: &'a str,
-    time_ms: Option<u64>,
-    received: Option<&'a str>,
-    id: Option<&'a str>,
-}
-
-impl Found<'_> {
-    /// `None` if it is of another log.
-    fn into_event(self, epoch: &Epoch, seq: Seq, json: Bytes) -> Option<Stored> {
-        let received_ms = self.received.and_then(|received| received.parse().ok()).or(self.time_ms);
-        let event = Stored {
-            seq,
-            received_ms: received_ms.unwrap_or_else(crate::clock::now_ms),
-            json,
-            id: self.id.map(Into::into),
-        };
-        (self.subject.rsplit('.').next() == Some(epoch.as_str())).then_some(event)
-    }
+/// `None` if it is not that event of that log.
+fn event(found: Found, label: &StreamLabel, seq: Seq) -> Option<Stored> {
+    let is_it = found.subject.rsplit('.').next() == Some(label.epoch.as_str()) && label.base() + found.sequence == seq;
+    let copied_ms = found.headers.get(RECEIVED_HEADER).and_then(|received| received.as_str().parse().ok());
+    let received_ms = copied_ms.or(found.time_ms).unwrap_or_else(crate::clock::now_ms);
+    let id = found.headers.get_last(NATS_MESSAGE_ID).map(|id| id.as_str().into());
+    is_it.then_some(Stored { seq, received_ms, json: found.payload, id })
 }
 
 /// NATS writes RFC 3339, except that 2.9's direct gets write `2026-01-02 03:04:05.678 +0000 UTC`.

@@ -1,10 +1,12 @@
 //! One small value, changed only by compare-and-set.
 
+use std::time::Duration;
+
 use async_nats::{Subscriber, jetstream::stream::Config};
 use bytes::Bytes;
-use serde_json::json;
+use futures_util::StreamExt;
 
-use super::connection::JetStream;
+use super::connection::{INBOX_MARK, JetStream};
 use crate::StoreError;
 
 pub(super) const STREAM: &str = "lobby_meta";
@@ -15,11 +17,7 @@ const CHANGED: &str = "lobby.news.map";
 impl JetStream {
     /// The value and its revision, from the leader.
     pub async fn register(&self) -> Result<Option<(Bytes, u64)>, StoreError> {
-        // NATS 2.9.10 crashes when it is asked for a message of a stream that it is still making.
-        if self.is_before_2_10() && self.stream_info(STREAM).await?.is_none_or(|info| info.state.last_sequence == 0) {
-            return Ok(None);
-        }
-        let held = self.message(STREAM, &json!({ "last_by_subj": SUBJECT })).await?;
+        let held = self.last_message(STREAM, SUBJECT).await?;
         Ok(held.map(|held| (held.payload, held.sequence)))
     }
 
@@ -34,6 +32,19 @@ impl JetStream {
             self.tell(CHANGED.into(), Bytes::new()).await;
         }
         Ok(swapped)
+    }
+
+    /// Writes the value that it has at `revision` again, which proves that it was current. Nobody is told.
+    pub async fn rewrite_register(&self, value: Bytes, revision: u64) -> Result<bool, StoreError> {
+        Ok(self.swap(SUBJECT.into(), value, Some(revision)).await?.is_some())
+    }
+
+    /// Whether a process of the first release reads the register within `period`.
+    pub async fn hears_first_release(&self, period: Duration) -> bool {
+        let Some(reads) = self.subscribe(format!("$JS.API.STREAM.MSG.GET.{STREAM}")).await else { return false };
+        let is_unmarked = |reply: &str| reply.rsplit('.').nth(1) != Some(INBOX_MARK);
+        let heard = reads.any(|read| std::future::ready(read.reply.is_some_and(|reply| is_unmarked(&reply))));
+        tokio::time::timeout(period, heard).await.unwrap_or(false)
     }
 
     /// Has a message after most changes of the register.

@@ -4,31 +4,43 @@ use std::time::Duration;
 
 use async_nats::jetstream::stream::{Config, Info};
 
-use super::{connection::JetStream, log::Phase, records, register};
-use crate::{Retry, StoreError};
+use super::{
+    connection::JetStream,
+    streams::{parse_stream_name, read_info, stream_name},
+};
+use crate::{
+    Retry, StoreError,
+    domain::{
+        lobby::LobbyKey,
+        log::life::{Phase, StreamLabel},
+    },
+};
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
 /// That of NATS 2.12, the first to keep a new and still empty copy from being elected.
 const SAFE_API_LEVEL: u32 = 2;
 
 impl JetStream {
-    /// Goes one stream at a time, so that the copying does not crowd out hosts' events.
-    pub async fn raise_replicas(&self) -> Result<(), StoreError> {
+    /// Raises the streams that are no log. Once that has worked, the cluster is known to have enough servers.
+    pub async fn raise_shared_replicas(&self) -> Result<(), StoreError> {
         if self.replicas == 1 {
             return Ok(());
         }
-        for stream in [register::STREAM, records::STREAM] {
-            if let Some(info) = self.stream_info(stream).await? {
+        for name in self.names_of_streams("lobby.>").await?.iter().filter(|name| parse_stream_name(name).is_none()) {
+            if let Some(info) = self.stream_info(name).await?.filter(|_| name.starts_with("lobby_")) {
                 self.raise(info.config).await?;
             }
         }
-        for name in self.log_names().await? {
-            // Writing back the settings of a log that is being copied could undo its going live.
-            if let Some(log) = self.log_info(&name).await?.filter(|log| log.phase == Phase::Live) {
-                self.raise(log.config).await?;
-            }
-        }
         Ok(())
+    }
+
+    /// For a deployment of format 1, whose logs cannot sleep.
+    pub async fn raise_in_place(&self, label: &StreamLabel) -> Result<(), StoreError> {
+        match self.stream_info(&stream_name(&LobbyKey::of(&label.lobby), label.id())).await? {
+            // Writing back the settings of a log that is being copied could undo its going live.
+            Some(info) if read_info(&info)?.phase == Phase::Open => self.raise(info.config).await,
+            _ => Ok(()),
+        }
     }
 
     async fn raise(&self, config: Config) -> Result<(), StoreError> {

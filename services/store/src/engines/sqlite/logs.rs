@@ -10,7 +10,8 @@ use crate::{
     clock::now_ms,
     domain::{
         lobby::LobbyId,
-        log::{Appended, NewEvent, Page, Retention, Stored, WholeLog},
+        log::{Appended, Extent, NewEvent, Page, Parent, Retention, Stored, WholeLog},
+        team::TeamId,
     },
     hash::random_bits,
 };
@@ -22,6 +23,8 @@ struct Log {
     id: i64,
     epoch: Epoch,
     last: Seq,
+    /// While it names `epoch` itself, the log has taken no event since it was restored.
+    parent: Option<Parent>,
 }
 
 /// SQLite's integers are signed; seqs and times stay far below the difference.
@@ -35,12 +38,16 @@ pub fn parse_epoch(text: &str) -> Result<Epoch, StoreError> {
 
 fn find(database: &Connection, lobby: &LobbyId) -> Result<Option<Log>, StoreError> {
     let found = database
-        .prepare_cached("SELECT id, epoch, last FROM logs WHERE team = ? AND project = ?")?
+        .prepare_cached("SELECT id, epoch, last, parent_epoch, parent_last FROM logs WHERE team = ? AND project = ?")?
         .query_row([lobby.team.as_str(), lobby.project.as_str()], |row| {
-            Ok((row.get(0)?, row.get::<_, String>(1)?, unsigned(row, 2)?))
+            let parent = row.get::<_, Option<String>>(3)?.zip(row.get::<_, Option<i64>>(4)?);
+            Ok((row.get(0)?, row.get::<_, String>(1)?, unsigned(row, 2)?, parent))
         })
         .optional()?;
-    found.map(|(id, epoch, last)| Ok(Log { id, epoch: parse_epoch(&epoch)?, last })).transpose()
+    let Some((id, epoch, last, parent)) = found else { return Ok(None) };
+    let parent =
+        parent.map(|(epoch, last)| parse_epoch(&epoch).map(|epoch| Parent { epoch, last: last.unsigned_abs() }));
+    Ok(Some(Log { id, epoch: parse_epoch(&epoch)?, last, parent: parent.transpose()? }))
 }
 
 fn create(database: &Connection, lobby: &LobbyId, epoch: Epoch, last: Seq) -> Result<Log, StoreError> {
@@ -49,6 +56,7 @@ fn create(database: &Connection, lobby: &LobbyId, epoch: Epoch, last: Seq) -> Re
         id: insert.insert(params![lobby.team.as_str(), lobby.project.as_str(), epoch.as_str(), last as i64])?,
         epoch,
         last,
+        parent: None,
     })
 }
 
@@ -62,9 +70,12 @@ fn first_kept(database: &Connection, log: &Log, retention: Retention) -> Result<
     Ok(first.unwrap_or(log.last + 1))
 }
 
-pub fn head(database: &Connection, lobby: &LobbyId, retention: Retention) -> Result<Head, StoreError> {
-    let Some(log) = find(database, lobby)? else { return Ok(Head::vacant(0)) };
-    Ok(Head { first: first_kept(database, &log, retention)?, last: log.last, epoch: Some(log.epoch) })
+pub fn extent(database: &Connection, lobby: &LobbyId, retention: Retention) -> Result<Extent, StoreError> {
+    let Some(log) = find(database, lobby)? else { return Ok(Head::vacant(0).into()) };
+    Ok(Extent::new(
+        Head { first: first_kept(database, &log, retention)?, last: log.last, epoch: Some(log.epoch) },
+        log.parent,
+    ))
 }
 
 pub fn heads(database: &Connection, retention: Retention) -> Result<Vec<(LobbyId, Head)>, StoreError> {
@@ -74,7 +85,7 @@ pub fn heads(database: &Connection, retention: Retention) -> Result<Vec<(LobbyId
         let team = team.try_into().map_err(|error| StoreError::damaged("the database", error))?;
         let project = project.try_into().map_err(|error| StoreError::damaged("the database", error))?;
         let lobby = LobbyId { team, project };
-        head(database, &lobby, retention).map(|head| (lobby, head))
+        extent(database, &lobby, retention).map(|extent| (lobby, extent.head))
     });
     heads.collect()
 }
@@ -105,10 +116,15 @@ pub fn append(
     event: &NewEvent,
     retention: Retention,
 ) -> Result<Appended, StoreError> {
-    let log = match find(database, lobby)? {
+    let mut log = match find(database, lobby)? {
         Some(log) => log,
         None => create(database, lobby, Epoch::from_random(random_bits()), 0)?,
     };
+    if log.parent.as_ref().is_some_and(|parent| parent.epoch == log.epoch) {
+        // The original of a restored log may have gone on elsewhere, and its seqs must not name other events here.
+        log.epoch = Epoch::from_random(random_bits());
+        database.execute("UPDATE logs SET epoch = ? WHERE id = ?", params![log.epoch.as_str(), log.id])?;
+    }
     let now = now_ms() as i64;
     let window_start = now - retention.duplicate_window().as_millis() as i64;
     let stored_as = database
@@ -135,7 +151,27 @@ fn insert(database: &Connection, log: &Log, seq: Seq, received: i64, json: &[u8]
 
 pub fn restore(database: &Connection, whole: &WholeLog) -> Result<(), StoreError> {
     let log = create(database, &whole.lobby, whole.epoch.clone(), whole.last)?;
+    database.execute("UPDATE logs SET parent_epoch = epoch, parent_last = last WHERE id = ?", [log.id])?;
     whole.events.iter().try_for_each(|event| insert(database, &log, event.seq, event.received_ms as i64, &event.json))
+}
+
+/// Deletes the log's events, and returns its last seq.
+pub fn erase(database: &Connection, lobby: &LobbyId) -> Result<Option<Seq>, StoreError> {
+    let Some(log) = find(database, lobby)? else { return Ok(None) };
+    database.execute("DELETE FROM events WHERE log = ?", [log.id])?;
+    database.execute("DELETE FROM recent WHERE log = ?", [log.id])?;
+    Ok(Some(log.last))
+}
+
+pub fn erase_all_of(database: &Connection, team: &TeamId) -> Result<(), StoreError> {
+    for table in ["events", "recent"] {
+        database.execute(
+            &format!("DELETE FROM {table} WHERE log IN (SELECT id FROM logs WHERE team = ?)"),
+            [team.as_str()],
+        )?;
+    }
+    database.execute("DELETE FROM logs WHERE team = ?", [team.as_str()])?;
+    Ok(())
 }
 
 /// Deletes what has aged out, and returns how many logs there are.

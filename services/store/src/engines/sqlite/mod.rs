@@ -28,8 +28,9 @@ use crate::{
     StoreError,
     domain::{
         lobby::LobbyId,
-        log::{Appended, Log, NewEvent, Page, Receipt, Retention, WholeLog},
+        log::{Appended, Extent, Log, NewEvent, Page, Receipt, Retention, WholeLog},
         notice::{Listener, Notice},
+        team::TeamId,
     },
 };
 
@@ -81,9 +82,14 @@ impl Sqlite {
         std::future::pending().await
     }
 
-    pub async fn head(&self, lobby: &LobbyId) -> Result<Head, StoreError> {
-        let (lobby, retention) = (lobby.clone(), self.retention);
-        self.worker.read(move |database| logs::head(database, &lobby, retention)).await
+    pub async fn erase(&self, lobby: &LobbyId) -> Result<Option<Seq>, StoreError> {
+        let lobby = lobby.clone();
+        self.worker.write(move |database| logs::erase(database, &lobby)).await
+    }
+
+    pub async fn erase_logs_of(&self, team: &TeamId) -> Result<(), StoreError> {
+        let team = team.clone();
+        self.worker.write(move |database| logs::erase_all_of(database, &team)).await
     }
 
     pub async fn heads(&self) -> Result<Vec<(LobbyId, Head)>, StoreError> {
@@ -151,8 +157,9 @@ pub(crate) struct SqliteLog {
 
 #[async_trait]
 impl Log for SqliteLog {
-    async fn head(&self) -> Result<Head, StoreError> {
-        self.store.head(&self.lobby).await
+    async fn extent(&self) -> Result<Extent, StoreError> {
+        let (lobby, retention) = (self.lobby.clone(), self.store.retention);
+        self.store.worker.read(move |database| logs::extent(database, &lobby, retention)).await
     }
 
     async fn read(&self, epoch: &Epoch, seqs: RangeInclusive<Seq>) -> Result<Page, StoreError> {

@@ -183,7 +183,7 @@ impl Bench {
                 self.heads_asked += 1;
                 let answer = reachable.map(|()| self.log.head.clone());
                 self.after(latency, |bench| {
-                    bench.troubles.extend(bench.machine.handle_head(request, answer, bench.now).err());
+                    bench.troubles.extend(bench.machine.handle_head(request, answer.map(Into::into), bench.now).err());
                 });
             }
             Request::Read(request) => {
