@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -134,6 +135,18 @@ impl Nats {
     pub async fn logs(&self) -> Vec<Value> {
         let is_log = |stream: &Value| stream["config"]["name"].as_str().unwrap().starts_with("lobby_log_");
         self.streams().await.into_iter().filter(is_log).collect()
+    }
+
+    /// The heads of the logs that it holds, awake or asleep.
+    pub async fn heads(&self) -> Vec<Value> {
+        let info = self.api("STREAM.INFO.lobby_heads", json!({ "subjects_filter": ">" })).await;
+        let mut heads = Vec::new();
+        for subject in info["state"]["subjects"].as_object().into_iter().flat_map(|subjects| subjects.keys()) {
+            let answer = self.api("STREAM.MSG.GET.lobby_heads", json!({ "last_by_subj": subject })).await;
+            let json = BASE64_STANDARD.decode(answer["message"]["data"].as_str().unwrap()).unwrap();
+            heads.extend(serde_json::from_slice::<Value>(&json).unwrap().pointer("/state/held").cloned());
+        }
+        heads
     }
 
     /// The index of the node that leads `stream`.

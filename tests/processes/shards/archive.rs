@@ -155,7 +155,7 @@ async fn an_export_that_a_move_overtakes_misses_no_log() {
     }
     stack.gateways.iter_mut().for_each(|gateway| gateway.kill());
     let client = stack.shards[0].nats.client().await;
-    let mut listings = client.subscribe("$JS.API.STREAM.NAMES").await.unwrap();
+    let mut listings = client.subscribe("$JS.API.DIRECT.GET.lobby_heads").await.unwrap();
     client.request("$JS.API.INFO", "".into()).await.unwrap();
 
     let mut export = lobby(["export"]).args(stack.file.flags()).spawn();

@@ -94,7 +94,7 @@ async fn a_move_whose_target_dies_is_ended_by_giving_the_target_up() {
         stack.any().join(project, "ann").await.emit(numbered(1..=20)).await;
     }
     let client = stack.shards[1].nats.client().await;
-    let mut copies = client.subscribe("lobby.log.*.copy.*").await.unwrap();
+    let mut copies = client.subscribe("lobby.segment.>").await.unwrap();
     client.request("$JS.API.INFO", "".into()).await.unwrap();
     let mut command = stack.file.shards(&["add", "other"]).spawn();
     within(PATIENCE, "a copy", copies.next()).await;

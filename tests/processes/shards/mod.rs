@@ -23,13 +23,14 @@ fn projects(count: usize) -> Vec<String> {
     (0..count).map(|number| format!("project-{number}")).collect()
 }
 
-/// The projects whose logs are on this shard's own NATS.
+/// The projects that have a head or a stream on this shard's own NATS.
 async fn held_by(shard: &Shard) -> BTreeSet<String> {
     let project = |log: &Value| {
         let label: Value = serde_json::from_str(log["config"]["description"].as_str().unwrap()).unwrap();
         label["project"].as_str().unwrap().to_owned()
     };
-    shard.nats.logs().await.iter().map(project).collect()
+    let of_head = |head: &Value| head["lobby"]["project"].as_str().unwrap().to_owned();
+    shard.nats.logs().await.iter().map(project).chain(shard.nats.heads().await.iter().map(of_head)).collect()
 }
 
 async fn status(file: &ShardFile) -> Value {

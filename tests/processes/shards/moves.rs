@@ -76,13 +76,15 @@ async fn a_move_that_is_killed_at_each_step_finishes_when_run_again() {
     write_to(&stack, quiet, 30).await;
     let traffic = Traffic::start(&stack.gateways, busy).await;
 
-    // Seal the source, make the target, copy, go live, delete the source.
+    // Fence the source, mark its end, pack, offer, commit, delete the source, wake.
     let steps = [
         (0, "$JS.API.STREAM.UPDATE.*"),
-        (1, "$JS.API.STREAM.CREATE.*"),
-        (1, "lobby.log.*.copy.*"),
-        (1, "$JS.API.STREAM.UPDATE.*"),
+        (0, "lobby.log.*.*.end"),
+        (1, "lobby.segment.>"),
+        (1, "lobby.meta.map"),
+        (0, "lobby.head.*"),
         (0, "$JS.API.STREAM.DELETE.*"),
+        (1, "$JS.API.STREAM.CREATE.*"),
     ];
     for (shard, subject) in steps {
         let client = stack.shards[shard].nats.client().await;
@@ -92,6 +94,7 @@ async fn a_move_that_is_killed_at_each_step_finishes_when_run_again() {
         let mut command = stack.file.shards(&["add", "other"]).spawn();
         within(PATIENCE, subject, requests.next()).await;
         command.kill();
+        traffic.advances().await;
     }
     assert_eq!(status(&stack.file).await["moving"], true);
     stack.file.shards(&["drain", "home"]).run().await.expect_failure("has not finished");
@@ -197,7 +200,7 @@ async fn draining_home_moves_its_logs_and_leaves_the_directory() {
 
 #[tokio::test]
 async fn a_log_whose_events_have_all_aged_out_moves_with_its_seq_and_epoch() {
-    let mut stack = two_shards(&["--retain-age", "1s"]).await;
+    let mut stack = two_shards(&["--retain-age", "1s", "--sleep-after", "never"]).await;
     let project = stack.file.project_on("other").await;
     let epoch = stack.any().join(&project, "ann").await.emit(numbered(1..=3)).await[0]["epoch"].take();
     eventually("an empty log", async || stack.shards[1].nats.logs().await[0]["state"]["messages"] == 0).await;
@@ -215,8 +218,8 @@ async fn a_move_to_a_shard_that_fills_up_loses_nothing_and_finishes_once_it_has_
     let (nats, redis) = tokio::join!(Nats::start(1, "", "max_file_store: 1MB"), Redis::start());
     let mut stack = Stack::sharded(vec![Shard::start("home").await], 1, &["--log-patience", "3s"]).await;
     list(&mut stack, Shard { name: "other".into(), nats, redis }).await;
-    let (project, events) =
-        ("project-0", numbered(1..=40).into_iter().map(|it| with(it, "summary", "x".repeat(60_000))));
+    let noise = || String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(60_000));
+    let (project, events) = ("project-0", numbered(1..=40).into_iter().map(|it| with(it, "summary", noise())));
     let log = stack.any().join(project, "ann").await.emit(events).await;
     stack.file.append("weight = 1000000\n");
 
@@ -224,8 +227,7 @@ async fn a_move_to_a_shard_that_fills_up_loses_nothing_and_finishes_once_it_has_
     stack.gateways[0].restart().await;
     let mut bob = stack.any().resume_from(project, "bob", 0).await;
     assert!(bob.replayed == log);
-    bob.send_event(&event("while-sealed")).await;
-    assert_eq!(bob.closed().await, (1013, "log unavailable"));
+    assert_eq!(bob.emit_one("meanwhile").await, 41);
 
     let node = &mut stack.shards[1].nats.nodes[0];
     node.edit_settings(|settings| settings.replace("1MB", "100MB"));
@@ -234,7 +236,7 @@ async fn a_move_to_a_shard_that_fills_up_loses_nothing_and_finishes_once_it_has_
     assert_eq!(held_by(&stack.shards[1]).await.len(), 1);
     stack.gateways[0].restart().await;
     let mut bob = stack.any().resume_from(project, "bob", 0).await;
-    assert!(bob.replayed == log && bob.insist("next").await == 41);
+    assert!(bob.replayed[..40] == log && bob.insist("next").await == 42);
 }
 
 #[tokio::test]

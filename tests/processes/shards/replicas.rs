@@ -23,11 +23,12 @@ async fn a_raise_reaches_every_stream_under_writes_and_a_lowering_reaches_none()
     let mut gateways = [one, other];
     gateways[0].publish("mac", json!([{ "id": "kept" }])).await;
     let traffic = Traffic::start(&gateways, projects(3)).await;
-    assert_eq!(copies(&shard).await, [1; 5]);
+    // The map, the directory, the heads, the segments, the reserve and three logs.
+    assert_eq!(copies(&shard).await, [1; 8]);
     let had_the_directory = shard.nats.leader("lobby_directory").await;
 
     file.write(&shard.table());
-    eventually_eq("three copies of each stream", vec![3; 5], async || copies(&shard).await).await;
+    eventually_eq("three copies of each stream", vec![3; 8], async || copies(&shard).await).await;
     let history = traffic.finish().await;
 
     // The retention shows when the gateway has been through the streams.
@@ -37,8 +38,7 @@ async fn a_raise_reaches_every_stream_under_writes_and_a_lowering_reaches_none()
         let of = |log: &Value| json!([log["config"]["max_msgs"], log["config"]["num_replicas"]]);
         shard.nats.logs().await.iter().map(of).collect::<Vec<_>>()
     };
-    eventually("the new retention", async || settings().await.iter().all(|log| log[0] == 9999)).await;
-    assert!(settings().await.iter().all(|log| log[1] == 3));
+    eventually("the new retention", async || settings().await == vec![json!([9999, 3]); 3]).await;
 
     shard.nats.nodes[had_the_directory].kill();
     history.is_stored(&mut gateways[0]).await;

@@ -102,9 +102,12 @@ impl Logs<'_> {
                 (Some(_), Some(_)) => return Err(changed()),
                 (Some(_), None) if source.is_none() => return Ok(None),
                 (Some(_), None) => return pair.turned().without_offer().await.map(|_| None),
-                (None, Some(_)) if pair.can_resume() => return self.commit(pair).await.map(|_| None),
                 (None, Some((head, source))) => {
-                    let (log, pair) = (source.view(head).await?, pair.cleared().await?);
+                    let log = source.view(head).await?;
+                    if pair.can_resume() {
+                        return self.commit(pair).await.map(|_| log.stream);
+                    }
+                    let pair = pair.cleared().await?;
                     let packed = pack(&log, &pair.to.site).await?;
                     return self.hand_over(pair, packed).await.map(|_| log.stream);
                 }
