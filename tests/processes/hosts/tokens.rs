@@ -54,3 +54,11 @@ async fn emit_and_watch_say_hello_as_the_host_of_their_token() {
     as_bob(&["emit", APP, "ran", "c1"]).output().await;
     assert!(as_bob(&["watch", APP, "--once", "--since", "0"]).output().await.contains("c1 on bob"));
 }
+
+#[tokio::test]
+async fn a_token_can_still_emit_about_another_hosts_channel() {
+    let (gateway, token) = (Gateway::start_program(with_keys(Gateway::program([""; 0]))).await, token("1h").await);
+    gateway.publish("ann", json!([with(listing("c1", "first"), "host", "ann")])).await;
+    let emit = command(&gateway.url(), &["emit", APP, "deployed", "c1"]).env("LOBBY_SECRET", &token);
+    assert!(emit.output().await.starts_with("stored as event 1"));
+}

@@ -1,9 +1,12 @@
-//! What the directory says of this host, beside what the host published.
+//! Staying listed: what the directory has of this host, and whether a heartbeat will do or a publication must mend it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::Machine;
-use crate::{Listing, Problem, listing::Listings};
+use super::{
+    Machine, Now, Output,
+    sync::{Request, TICK, is_recent},
+};
+use crate::{Failure, Listing, Problem, listing::Listings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -23,6 +26,45 @@ pub(super) struct Rivals {
 }
 
 impl Machine {
+    pub fn handle_heartbeat(&mut self, now: Now, outcome: Result<(), Failure>) {
+        if self.syncing.request.take() == Some(Request::Heartbeat) {
+            match outcome {
+                Ok(()) if self.syncing.again => {}
+                Ok(()) => self.release_unwanted_lobbies(now),
+                Err(failure) if failure.is_transient() => {
+                    self.syncing.began = None;
+                    self.report(Problem::Publish(failure));
+                }
+                // The directory lacks the host, or the gateway lacks the route. A publication serves for both.
+                Err(_) => self.syncing.again = true,
+            }
+        }
+        self.sync_if_due(now);
+    }
+
+    /// The feed shows what the directory has of this host, so listings are sent only when that is wrong.
+    pub(super) fn keep_listed(&mut self, now: Now) {
+        let is_due = !is_recent(now, self.syncing.began);
+        match self.standing() {
+            Standing::Damaged => self.mend(now),
+            Standing::Contested if is_due => self.sync(now),
+            Standing::Intact if is_due => {
+                (self.syncing.request, self.syncing.began) = (Some(Request::Heartbeat), Some(now.instant));
+                self.outputs.push_back(Output::Heartbeat);
+            }
+            _ => {}
+        }
+    }
+
+    /// Publishes what the directory has lost, as events too, and at most once a tick.
+    pub(super) fn mend(&mut self, now: Now) {
+        if self.syncing.mended.is_none_or(|mended| mended + TICK <= now.instant) {
+            self.syncing.mended = Some(now.instant);
+            self.outbox.published = Some(self.own_part());
+            self.sync(now);
+        }
+    }
+
     pub(super) fn standing(&self) -> Standing {
         let (directory, published) = (self.replica.last_read(), self.outbox.published.clone().unwrap_or_default());
         let Some(row) = directory.host(self.config.name.as_str()) else { return Standing::Damaged };

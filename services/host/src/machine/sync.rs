@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{Directory, Failure, Listing, Problem, Reading, listing::Listings};
 
-const TICK: Duration = Duration::from_secs(30);
+pub(super) const TICK: Duration = Duration::from_secs(30);
 const COVERED_SYNC_EVERY: Duration = Duration::from_secs(300);
 /// A teammate's longest backoff, and then its next tick.
 const HOSTS_RETURN_WITHIN: Duration = Duration::from_secs(90);
@@ -43,16 +43,16 @@ pub(super) enum Request {
 
 #[derive(Debug, Default)]
 pub(super) struct Syncing {
-    request: Option<Request>,
+    pub request: Option<Request>,
     /// Another sync must follow the request under way.
-    again: bool,
+    pub again: bool,
     /// When the last sync or heartbeat began.
-    began: Option<Instant>,
+    pub began: Option<Instant>,
     succeeded: bool,
     /// That of the last publication.
     pub as_of: u64,
     /// When the host last published because the directory had lost something.
-    mended: Option<Instant>,
+    pub mended: Option<Instant>,
     /// When the copy was last read, unless it is known to have missed something since.
     fresh_since: Option<Instant>,
     /// A host vanished, perhaps with lost data. It may publish the same listings again, which sends no event.
@@ -136,22 +136,6 @@ impl Machine {
         self.sync_if_due(now);
     }
 
-    pub fn handle_heartbeat(&mut self, now: Now, outcome: Result<(), Failure>) {
-        if self.syncing.request.take() == Some(Request::Heartbeat) {
-            match outcome {
-                Ok(()) if self.syncing.again => {}
-                Ok(()) => self.release_unwanted_lobbies(now),
-                Err(failure) if failure.is_transient() => {
-                    self.syncing.began = None;
-                    self.report(Problem::Publish(failure));
-                }
-                // The directory lacks the host, or the gateway lacks the route. A publication serves for both.
-                Err(_) => self.syncing.again = true,
-            }
-        }
-        self.sync_if_due(now);
-    }
-
     /// `Ok(None)` is an answer of 304.
     pub fn handle_read(&mut self, now: Now, outcome: Result<Option<Reading>, Failure>) {
         if self.syncing.read_under_way().is_none() {
@@ -196,29 +180,6 @@ impl Machine {
         }
     }
 
-    /// The feed shows what the directory has of this host, so listings are sent only when that is wrong.
-    fn keep_listed(&mut self, now: Now) {
-        let is_due = !is_recent(now, self.syncing.began);
-        match self.standing() {
-            Standing::Damaged => self.mend(now),
-            Standing::Contested if is_due => self.sync(now),
-            Standing::Intact if is_due => {
-                (self.syncing.request, self.syncing.began) = (Some(Request::Heartbeat), Some(now.instant));
-                self.outputs.push_back(Output::Heartbeat);
-            }
-            _ => {}
-        }
-    }
-
-    /// Publishes what the directory has lost, as events too, and at most once a tick.
-    fn mend(&mut self, now: Now) {
-        if self.syncing.mended.is_none_or(|mended| mended + TICK <= now.instant) {
-            self.syncing.mended = Some(now.instant);
-            self.outbox.published = Some(self.own_part());
-            self.sync(now);
-        }
-    }
-
     /// Asks for a read that starts after this moment.
     pub(super) fn read_within(&mut self, now: Now, delay: Duration) {
         self.syncing.fresh_since = None;
@@ -245,12 +206,12 @@ impl Machine {
         self.listings.is_some() && self.syncing.is_settled() && !self.syncing.again
     }
 
-    fn sync(&mut self, now: Now) {
+    pub(super) fn sync(&mut self, now: Now) {
         self.syncing.again = true;
         self.sync_if_due(now);
     }
 
-    fn sync_if_due(&mut self, now: Now) {
+    pub(super) fn sync_if_due(&mut self, now: Now) {
         if self.syncing.request.is_some() || !mem::take(&mut self.syncing.again) {
             return;
         }
@@ -355,6 +316,6 @@ impl Machine {
     }
 }
 
-fn is_recent(now: Now, moment: Option<Instant>) -> bool {
+pub(super) fn is_recent(now: Now, moment: Option<Instant>) -> bool {
     moment.is_some_and(|moment| now.instant < moment + COVERED_SYNC_EVERY)
 }

@@ -16,6 +16,11 @@ fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("LOBBY_TEST_SEEDS").map_or(100, |seeds| seeds.parse().unwrap())
 }
 
+/// Fewer, since a run with the feed makes many more requests.
+fn feed_seeds() -> std::ops::Range<u64> {
+    0..seeds().end / 3
+}
+
 fn edit(world: &mut World, node: usize, step: u64) {
     let id = format!("h{node}c{}", world.rng.u8(..4));
     let repo = REPOS[world.rng.usize(..REPOS.len())];
@@ -122,7 +127,7 @@ fn assert_at_rest(world: &mut World, seed: u64) {
 
 #[test]
 fn with_the_feed_every_change_converges_and_idle_hosts_send_no_listings() {
-    for seed in seeds() {
+    for seed in feed_seeds() {
         let mut world = storm(World::new(seed, 100), false);
         world.run_for(CALM_MS);
         assert_converged(&world, seed);
@@ -140,7 +145,7 @@ fn with_the_feed_every_change_converges_and_idle_hosts_send_no_listings() {
 
 #[test]
 fn with_the_feed_late_puts_and_changes_of_hands_are_mended_within_one_heartbeat() {
-    for seed in seeds() {
+    for seed in feed_seeds() {
         let mut world = World::new(seed, 100);
         world.has_late_puts = true;
         let mut world = storm(world, true);
@@ -152,12 +157,37 @@ fn with_the_feed_late_puts_and_changes_of_hands_are_mended_within_one_heartbeat(
 
 #[test]
 fn among_old_and_new_gateways_copies_converge_and_the_feed_is_found_when_all_are_new() {
-    for seed in seeds() {
+    for seed in feed_seeds() {
         let mut world = storm(World::new(seed, [10, 50, 90][seed as usize % 3]), false);
         world.run_for(CALM_MS);
         assert_converged(&world, seed);
         world.upgraded = 100;
         world.run_for(35_000);
         assert_at_rest(&mut world, seed);
+    }
+}
+
+#[test]
+fn no_answer_of_the_feed_and_no_late_event_ever_takes_a_copy_back() {
+    for seed in feed_seeds() {
+        let mut world = World::new(seed, [100, 50][seed as usize % 2]);
+        (0..HOSTS).for_each(|node| world.boot(node));
+        let mut newest = [0; HOSTS];
+        for step in 1..1500 {
+            if world.rng.u8(..10) == 0 {
+                world.nodes[0]
+                    .listings
+                    .insert("c".into(), json!({ "id": "c", "repo": REPOS[0], "host": "h0", "ran": step }));
+                world.list(0);
+            }
+            world.run_for(20);
+            for (node, newest) in world.nodes.iter().zip(&mut newest) {
+                let snapshot = node.machine.as_ref().unwrap().snapshot();
+                let ran = snapshot.directory().channel("c").map_or(0, |it| it.get("ran").unwrap().parse().unwrap());
+                assert!(ran >= *newest, "seed {seed}: a copy went from {newest} back to {ran}");
+                *newest = ran;
+            }
+        }
+        assert!(newest.iter().any(|ran| *ran > 0), "seed {seed}: nothing was published");
     }
 }
