@@ -1,6 +1,7 @@
 //! Where Lobby keeps event logs, presence and the directory: shards of JetStream and Redis, or one SQLite file.
 //!
-//! [`Store`] is the front door. It hands out each project's [`Log`] and [`PresenceStore`], and the [`Directory`].
+//! [`Store`] is the front door. It hands out each project's [`Log`] and [`PresenceStore`], the [`Teams`], and each
+//! team's [`Directory`].
 //!
 //! Imports point down only, in this order: `archive`, `store`, `cluster`, `engines`, `domain`.
 
@@ -22,12 +23,13 @@ mod store;
 pub use clock::{now, now_ms};
 pub use cluster::{Health, LogSummary, ShardHealth};
 pub use domain::{
-    directory::Directory,
+    directory::{Directory, TeamDirectory},
     lobby::LobbyId,
     log::{self, Appended, Extent, Log, NewEvent, Page, Receipt, Retention, SleepAfter, Stored},
     notice::{Listener, Notice},
     presence::{Claim, HelloTime, PresenceStore, Seat, SeatChange, SeatId},
     team::{BadTeamName, TeamId},
+    teams::{Quotas, Revocation, SecretDigest, Team, TeamError, Teams},
 };
 pub use error::StoreError;
 #[allow(deprecated)]
@@ -35,7 +37,7 @@ pub use released::{Room, Seats, Stamp, shards};
 pub use retry::Retry;
 pub use store::{Location, Store};
 
-/// Every host and its listings, the shares, and revoked tokens.
+/// A team's hosts, their listings, and its shares.
 pub mod directory {
     pub use crate::domain::directory::*;
     #[allow(deprecated)]

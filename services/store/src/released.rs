@@ -5,10 +5,13 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use async_trait::async_trait;
 use lobby_protocol::{Epoch, Head, ProjectId, Seq};
+use tokio::sync::watch;
 
 #[deprecated = "use `PresenceStore`"]
 pub use crate::PresenceStore as Seats;
-use crate::{Listener, LobbyId, Location, Log, NewEvent, Page, Receipt, Retention, Store, StoreError};
+use crate::{
+    Directory, Listener, LobbyId, Location, Log, NewEvent, Page, Receipt, Retention, Revocation, Store, StoreError,
+};
 
 #[deprecated = "use `HelloTime`"]
 pub type Stamp = crate::HelloTime;
@@ -85,5 +88,18 @@ impl Store {
     #[deprecated = "use `Store::open_existing`"]
     pub async fn visit_existing(location: Location, retention: Retention) -> Result<Self, StoreError> {
         Self::open_existing(location, retention).await
+    }
+}
+
+impl Directory {
+    /// Every revocation of the default team, as of the latest read. `None` before the first.
+    #[deprecated = "use `Teams::is_revoked` and `Teams::changes`"]
+    pub fn revocations(&self) -> watch::Receiver<Option<Arc<[Revocation]>>> {
+        self.teams.default_revocations.subscribe()
+    }
+
+    #[deprecated = "use `Teams::revoke`"]
+    pub async fn revoke(&self, revocation: &Revocation) -> Result<(), StoreError> {
+        self.teams.revoke(&self.team, revocation).await
     }
 }

@@ -248,6 +248,7 @@ impl Shards {
             Retry::within(TIMEOUT).run(|| self.0.logs().recall(to)).await?;
         }
         self.0.move_logs(to, report).await?;
+        self.0.making_room(&Vec::from_iter(to.shards()), || self.0.move_directories(to)).await?;
         match self.0.map()? {
             now if *now == to.settled() => return Ok(()),
             now if *now != *to => return Err(changed_meanwhile()),

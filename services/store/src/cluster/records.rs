@@ -1,31 +1,168 @@
+//! Which shard has which records, and moving teams' directories with the ring.
+
+use std::{sync::Arc, time::Duration};
+
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::{
+    StreamExt, TryStreamExt,
+    future::{join_all, try_join_all},
+    stream,
+};
 use lobby_protocol::Epoch;
+use tokio::time::interval;
 
-use super::Cluster;
+use super::{Cluster, ShardMap, command::changed_meanwhile, shard::Shard};
 use crate::{
-    StoreError,
-    domain::directory::records::{Changes, Position, Records, Revision},
+    Retry, StoreError,
+    domain::{
+        directory::moving::relocate,
+        records::{Batch, Copies, Freshness, Partition, Placement, Position, Records, Revision, Site, Topic},
+        team::TeamId,
+        teams::{Teams, record::TeamRecord},
+    },
 };
 
-/// The directory is on the home shard.
+/// Long enough for a restart of NATS or an election.
+const TIMEOUT: Duration = Duration::from_secs(45);
+const TEAMS_AT_ONCE: usize = 16;
+const MOST_ROUNDS: usize = 50;
+const CHECK_LAYOUT_EVERY: Duration = Duration::from_millis(250);
+
+impl Cluster {
+    /// Only listings leave home, since only they can be published again after an evacuation.
+    async fn shard_with(&self, partition: &Partition) -> Result<Arc<Shard>, StoreError> {
+        match partition {
+            Partition::Listings(_, placement) => self.shard(&placement.site.shard).await,
+            _ => self.home().await,
+        }
+    }
+
+    /// Home decides, so its copy is the newest.
+    async fn present_map(&self) -> Result<Arc<ShardMap>, StoreError> {
+        self.agree_with(&*self.home().await?).await?;
+        self.map()
+    }
+
+    /// Brings every team's directory to its owner under `map`, while hosts keep publishing. It is safe to repeat, and
+    /// to run twice at once.
+    pub(super) async fn move_directories(self: &Arc<Self>, map: &ShardMap) -> Result<(), StoreError> {
+        let records: &Arc<dyn Records> = &(self.clone() as _);
+        let teams = &Teams::new(records.clone());
+        let misplaced = |record: TeamRecord| {
+            let placement = record.placement?;
+            let is_settled = record.moving.is_none() && !is_lost(map, &placement.site);
+            let is_placed = is_settled && map.ring.team_owner(&record.team.id) == Some(&placement.site.shard);
+            (!is_placed).then_some((record.team.id, placement))
+        };
+        let require_map = || async {
+            // Another run of the same command may have finished.
+            let now = self.present_map().await?;
+            if *now == *map || *now == map.settled() { Ok(()) } else { Err(changed_meanwhile()) }
+        };
+        for _ in 0..MOST_ROUNDS {
+            Retry::within(TIMEOUT).run(|| teams.refresh_registry()).await?;
+            let moves: Vec<_> = teams.records().into_iter().filter_map(misplaced).collect();
+            if moves.is_empty() {
+                return Ok(());
+            }
+            let moves = stream::iter(moves).map(|(team, from)| async move {
+                let attempt = || async {
+                    require_map().await?;
+                    relocate(records, teams, &team, &from).await
+                };
+                Retry::within(TIMEOUT).run(attempt).await
+            });
+            moves.buffer_unordered(TEAMS_AT_ONCE).try_collect::<()>().await?;
+        }
+        Err(StoreError::Unavailable("teams keep appearing on their former shards; is a gateway cut off?".into()))
+    }
+}
+
+/// `map` must be no older than the site.
+fn is_lost(map: &ShardMap, site: &Site) -> bool {
+    let was_given_up = map.losses.iter().skip(site.losses).any(|loss| loss.shard == site.shard);
+    was_given_up || map.shards().all(|name| name != site.shard)
+}
+
 #[async_trait]
 impl Records for Cluster {
-    async fn changes(&self, since: Option<Position>) -> Result<Changes, StoreError> {
-        self.home().await?.nats.changes(since).await
+    async fn changes(&self, of: &Partition, since: Option<Position>, fresh: Freshness) -> Result<Batch, StoreError> {
+        self.shard_with(of).await?.nats.record_changes(of, since, fresh).await
     }
 
     async fn put(
         &self,
+        into: &Partition,
         epoch: &Epoch,
         key: &str,
         value: Bytes,
         expected: Option<Revision>,
     ) -> Result<Option<Revision>, StoreError> {
-        self.home().await?.nats.put(epoch, key, value, expected).await
+        self.shard_with(into).await?.nats.put_record(into, epoch, key, value, expected).await
     }
 
-    async fn remove(&self, record: &Position) -> Result<(), StoreError> {
-        self.home().await?.nats.remove(record).await
+    async fn remove(&self, from: &Partition, record: &Position) -> Result<(), StoreError> {
+        self.shard_with(from).await?.nats.remove_record(from, record).await
+    }
+
+    async fn erase_team(&self, team: &TeamId) -> Result<(), StoreError> {
+        let map = self.present_map().await?;
+        let erase = |name| async move { self.shard(name).await?.nats.erase_team_records(team).await };
+        try_join_all(map.shards().collect::<Vec<_>>().into_iter().map(erase)).await.map(drop)
+    }
+
+    async fn site_for(&self, team: &TeamId) -> Result<Site, StoreError> {
+        let map = self.present_map().await?;
+        if map.format() < 2 {
+            return Err(StoreError::Refused(
+                "this deployment still has the format of the first release, which has no teams; upgrade every \
+                 gateway, and run \"lobby shards upgrade\""
+                    .into(),
+            ));
+        }
+        self.home().await?.nats.make_registry().await?;
+        let shard = map.ring.team_owner(team).unwrap_or(&map.home).into();
+        Ok(Site { shard, map_version: map.version, losses: map.losses.len() })
+    }
+
+    async fn is_lost(&self, site: &Site) -> Result<bool, StoreError> {
+        let map = match self.map()? {
+            map if map.version < site.map_version => self.present_map().await?,
+            map => map,
+        };
+        Ok(is_lost(&map, site))
+    }
+
+    async fn erase_listings(&self, team: &TeamId, placement: &Placement, copies: Copies) -> Result<(), StoreError> {
+        self.shard(&placement.site.shard).await?.nats.erase_listings(team, placement, copies).await
+    }
+
+    fn has_released_readers(&self) -> bool {
+        self.map().map_or(true, |map| map.format() < 2)
+    }
+
+    async fn announce(&self, changed: &Partition) {
+        if let Ok(shard) = self.shard_with(changed).await {
+            shard.nats.announce_records(&changed.topic()).await;
+        }
+    }
+
+    async fn listen(self: Arc<Self>, hear: Arc<dyn Fn(Topic) + Send + Sync>) {
+        let (mut checks, mut news) = (interval(CHECK_LAYOUT_EVERY), stream::SelectAll::new());
+        let mut listened_to: Vec<Arc<Shard>> = Vec::new();
+        loop {
+            tokio::select! {
+                Some(topic) = news.next() => hear(topic),
+                _ = checks.tick() => {
+                    let shards = self.all_shards();
+                    let is_same = shards.iter().map(Arc::as_ptr).eq(listened_to.iter().map(Arc::as_ptr));
+                    if !is_same || news.len() < shards.len() {
+                        let subscriptions = join_all(shards.iter().map(|shard| shard.nats.announcements())).await;
+                        (news, listened_to) = (subscriptions.into_iter().flatten().collect(), shards);
+                    }
+                }
+            }
+        }
     }
 }

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{domain::lobby::LobbyId, hash::digest_bits};
+use crate::{
+    domain::{lobby::LobbyId, team::TeamId},
+    hash::digest_bits,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -21,18 +24,22 @@ pub struct Member {
     pub weight: u32,
 }
 
-/// Keeps the projects whose id starts with `prefix` on the shards of `region`. The longest prefix counts.
+/// Keeps the projects whose id starts with `prefix` on the shards of `region`. A pin of the project's team comes before
+/// one of every team, and then the longest prefix counts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pin {
     pub prefix: String,
     pub region: String,
+    /// The name of the only team that it applies to. With an empty prefix it places the team's directory too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
 }
 
 impl Ring {
     pub(crate) fn new(mut shards: Vec<Member>, mut pins: Vec<Pin>) -> Self {
         shards.sort_by(|one, other| one.name.cmp(&other.name));
-        pins.sort_by(|one, other| one.prefix.cmp(&other.prefix));
+        pins.sort_by(|one, other| (&one.team, &one.prefix).cmp(&(&other.team, &other.prefix)));
         Self { shards, pins }
     }
 
@@ -55,12 +62,21 @@ impl Ring {
     /// `None` when the project is pinned to a region that has no shard.
     pub fn owner(&self, lobby: impl Into<LobbyId>) -> Option<&str> {
         let lobby = lobby.into();
-        let (project, hashed) = (&lobby.project, lobby.to_bytes());
-        let pins = self.pins.iter().filter(|pin| project.as_str().starts_with(&pin.prefix));
-        let pin = pins.max_by_key(|pin| pin.prefix.len());
+        self.draw(&lobby.team, lobby.project.as_str(), &lobby.to_bytes())
+    }
+
+    /// The shard for a team's hosts and listings. Those of `default` stay on home instead.
+    pub(crate) fn team_owner(&self, team: &TeamId) -> Option<&str> {
+        self.draw(team, "", team.as_str().as_bytes())
+    }
+
+    fn draw(&self, team: &TeamId, project: &str, hashed: &[u8]) -> Option<&str> {
+        let is_of_team = |pin: &&Pin| pin.team.as_ref().is_none_or(|name| name == team.name());
+        let pins = self.pins.iter().filter(is_of_team).filter(|pin| project.starts_with(&pin.prefix));
+        let pin = pins.max_by_key(|pin| (pin.team.is_some(), pin.prefix.len()));
         let eligible = self.shards.iter().filter(|member| pin.is_none_or(|pin| pin.region == member.region));
         let draws = eligible.map(|member| {
-            let bits = digest_bits(&[member.name.as_bytes(), &hashed].join(&b'\n'));
+            let bits = digest_bits(&[member.name.as_bytes(), hashed].join(&b'\n'));
             (member, u128::from(negative_log2(bits)))
         });
         // Each draw is exponentially distributed, so the least draw over weight wins in proportion to weight.
@@ -97,7 +113,9 @@ mod tests {
                 .iter()
                 .map(|&(name, region, weight)| Member { name: name.into(), region: region.into(), weight })
                 .collect(),
-            pins.iter().map(|&(prefix, region)| Pin { prefix: prefix.into(), region: region.into() }).collect(),
+            pins.iter()
+                .map(|&(prefix, region)| Pin { prefix: prefix.into(), region: region.into(), team: None })
+                .collect(),
         )
     }
 
@@ -126,6 +144,21 @@ mod tests {
             }
         }
         assert!(were.iter().zip(&are).all(|(was, is)| was == is || *is == "d"));
+    }
+
+    #[test]
+    fn a_teams_pin_places_its_directory_and_its_lobbies_and_no_other_teams() {
+        let mut ring = ring(&[("us", "us", 1), ("eu", "eu", 1)], &[("github:", "us")]);
+        ring.pins.push(Pin { prefix: String::new(), region: "eu".into(), team: Some("acme".into()) });
+        let mut others = std::collections::BTreeSet::new();
+        for life in 0..50 {
+            let [acme, other] = ["acme", "other"].map(|name| TeamId::try_from(format!("{name}_{life}")).unwrap());
+            let lobby = |team: &TeamId| LobbyId { team: team.clone(), project: "github:a/b".parse().unwrap() };
+            assert_eq!([ring.team_owner(&acme), ring.owner(lobby(&acme))], [Some("eu"); 2]);
+            assert_eq!(ring.owner(lobby(&other)), Some("us"));
+            others.extend(ring.team_owner(&other));
+        }
+        assert_eq!(others.len(), 2);
     }
 
     #[test]

@@ -5,4 +5,6 @@ pub mod lobby;
 pub mod log;
 pub mod notice;
 pub mod presence;
+pub mod records;
 pub mod team;
+pub mod teams;

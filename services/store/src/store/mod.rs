@@ -4,24 +4,28 @@ mod backend;
 mod embedded;
 mod sharded;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use lobby_protocol::Seq;
 
 use self::backend::Backend;
 use crate::{
-    StoreError,
+    Retry, StoreError,
     cluster::{Cluster, Health, IfEmpty, LogSummary, ShardFile},
     domain::{
-        directory::{Directory, records::Records},
+        directory::{Directory, Snapshot, TeamDirectory, loaded::Directories},
         lobby::LobbyId,
         log::{Log, Retention, SleepAfter, WholeLog},
         notice::Listener,
         presence::PresenceStore,
+        records::Records,
         team::TeamId,
+        teams::{TeamError, Teams},
     },
     engines::sqlite::Sqlite,
 };
+
+const ERASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where a store is.
 #[derive(Clone, Debug)]
@@ -36,7 +40,7 @@ pub enum Location {
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn Backend>,
-    directory: Arc<Directory>,
+    directories: Arc<Directories>,
 }
 
 impl Store {
@@ -67,7 +71,7 @@ impl Store {
                 Self::of(cluster)
             }
         };
-        store.directory.keep_fresh();
+        store.directories.keep_fresh();
         Ok(store)
     }
 
@@ -94,7 +98,7 @@ impl Store {
     }
 
     fn of(backend: Arc<impl Backend + Records + 'static>) -> Self {
-        Self { directory: Arc::new(Directory::new(backend.clone())), backend }
+        Self { directories: Arc::new(Directories::new(backend.clone())), backend }
     }
 
     /// Costs nothing until it is used.
@@ -126,8 +130,32 @@ impl Store {
         self.backend.restore(log).await
     }
 
+    /// The teams, their secrets and their revocations.
+    pub fn teams(&self) -> &Teams {
+        &self.directories.teams
+    }
+
+    /// Ends a team's credentials, and then frees what it stored. After an error the team may be gone while its data
+    /// is not; the same call finishes that.
+    pub async fn remove_team(&self, name: &str) -> Result<(), TeamError> {
+        let team = self.teams().remove(name).await?;
+        Retry::within(ERASE_TIMEOUT).run(|| self.directories.records.erase_team(&team)).await?;
+        Ok(self.erase_logs_of(&team).await?)
+    }
+
+    /// The default team's directory, which is always loaded.
     pub fn directory(&self) -> &Directory {
-        &self.directory
+        &self.directories.default
+    }
+
+    /// A team's directory. It costs little until it is read; hold it for as long as a request or a socket needs it.
+    pub fn directory_of(&self, team: &TeamId) -> TeamDirectory {
+        self.directories.of(team)
+    }
+
+    /// The latest state of each directory that this process has in memory.
+    pub fn loaded_directories(&self) -> Vec<(TeamId, Arc<Snapshot>)> {
+        self.directories.snapshots()
     }
 
     pub fn health(&self) -> Health {

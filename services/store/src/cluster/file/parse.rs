@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     cluster::{Member, Pin},
+    domain::team::TeamId,
     engines::{
         address::{NatsAddress, RedisAddress},
         tls::Tls,
@@ -38,7 +39,8 @@ pub fn parse(path: &Path, text: &str, variable: &dyn Fn(&str) -> Option<String>)
     }
     let mut seen = Seen::default();
     let shards = tables.iter().filter_map(|table| shard(table, &mut seen)).collect();
-    let pins = root.tables("pin", &["prefix", "region"]).iter().filter_map(|table| pin(table, &mut seen)).collect();
+    let pins =
+        root.tables("pin", &["prefix", "region", "team"]).iter().filter_map(|table| pin(table, &mut seen)).collect();
     let mut problems = source.problems.take();
     if problems.is_empty() {
         return Ok(ShardFile { path: Some(path.to_owned()), shards, pins });
@@ -53,7 +55,7 @@ struct Seen {
     names: HashSet<String>,
     regions: HashSet<String>,
     servers: HashSet<String>,
-    prefixes: HashSet<String>,
+    pins: HashSet<(Option<String>, String)>,
 }
 
 fn label(table: &Table<'_>, key: &str) -> Option<String> {
@@ -117,13 +119,18 @@ fn tls(table: &Table<'_>, store: &str) -> Tls {
 }
 
 fn pin(table: &Table<'_>, seen: &mut Seen) -> Option<Pin> {
-    table.require(&["prefix", "region"]);
-    let (prefix, region) = (table.text("prefix"), label(table, "region"));
-    if prefix.as_ref().is_some_and(|prefix| !seen.prefixes.insert(prefix.clone())) {
-        table.complain("prefix", "is also that of an earlier pin");
+    table.require(if table.has("team") { &["region"] } else { &["prefix", "region"] });
+    let team = table.text("team");
+    if team.as_ref().is_some_and(|name| TeamId::fresh(name).is_err()) {
+        table.complain("team", "must be a team's name: 1 to 63 small letters, digits and dashes");
+    }
+    let prefix = table.text("prefix").or_else(|| team.as_ref().map(|_| String::new()));
+    let region = label(table, "region");
+    if prefix.as_ref().is_some_and(|prefix| !seen.pins.insert((team.clone(), prefix.clone()))) {
+        table.complain(if table.has("prefix") { "prefix" } else { "team" }, "is also that of an earlier pin");
     }
     if region.as_ref().is_some_and(|region| !seen.regions.contains(region)) {
         table.complain("region", "is not the region of any shard");
     }
-    Some(Pin { prefix: prefix?, region: region? })
+    Some(Pin { prefix: prefix?, region: region?, team })
 }

@@ -1,10 +1,14 @@
 //! The directory as stored. An empty value says that the key's record was deleted.
+//!
+//! The first release ignores the kinds and the fields that came later, and leaves them out of what it writes.
 
+use std::sync::Arc;
+
+use lobby_protocol::ProjectId;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::records::Revision;
-use crate::hash::digest;
+use crate::{domain::records::Revision, hash::digest};
 
 pub const FORMAT: u32 = 1;
 /// Half of NATS's default message limit, which leaves room for the base64 of a read from the leader.
@@ -13,7 +17,13 @@ pub const CHUNK_BYTES: usize = 512 << 10;
 pub const HOST: &str = "host";
 pub const CHUNK: &str = "chunk";
 pub const SHARE: &str = "share";
-pub const REVOCATION: &str = "revocation";
+/// Names the share whose key has the same digest, which the mark of its deletion cannot.
+pub const UNSHARE: &str = "unshare";
+/// Says that the team is moving away. Nothing that is written after it counts.
+pub const SEAL: &str = "seal";
+
+/// Stands for the revision of the write itself, which its writer cannot know. The next writer puts in the number.
+pub const THIS_WRITE: Revision = 0;
 
 /// `<kind>.<digest of what identifies it>`.
 pub fn key(kind: &str, identity: &[&str]) -> String {
@@ -25,46 +35,65 @@ pub fn key(kind: &str, identity: &[&str]) -> String {
 pub struct Manifest {
     pub format: u32,
     pub name: String,
-    /// Absent for a deleted host that must still remember what it dropped.
+    /// Absent for a deleted host that must still remember what it had.
     pub row: Option<Box<RawValue>>,
     /// The digest of the listings as published.
     pub digest: String,
     /// The records that, joined and inflated, are a [`StoredSet`].
     pub chunks: Vec<Revision>,
+    #[serde(default)]
+    pub history: History,
 }
 
-#[derive(Serialize, Deserialize)]
+/// When a host last changed, which lets any gateway answer any cursor.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct History {
+    /// The write that changed more of the row than `seen` and `as_of`.
+    pub row: Revision,
+    /// The write that brought the set. This is what [`THIS_WRITE`] means inside the set.
+    pub set: Revision,
+    /// What changed up to this write is not known any more.
+    pub horizon: Option<Revision>,
+}
+
+impl Default for History {
+    /// That of a writer that kept none.
+    fn default() -> Self {
+        Self { row: THIS_WRITE, set: THIS_WRITE, horizon: Some(THIS_WRITE) }
+    }
+}
+
+pub fn resolve(stamp: Revision, this_write: Revision) -> Revision {
+    if stamp == THIS_WRITE { this_write } else { stamp }
+}
+
+#[derive(Deserialize)]
 pub struct StoredSet<'a> {
     #[serde(borrow)]
     pub channels: Vec<&'a RawValue>,
+    pub dropped: Vec<(Arc<str>, Revision)>,
+    #[serde(default)]
+    pub changed: Vec<Revision>,
+    #[serde(default)]
+    pub gone: Vec<Gone>,
+}
+
+/// What is stored with a set beside its listings.
+#[derive(Debug, Default, Serialize)]
+pub struct Notes {
     /// Ids that this host dropped while another host's older set listed them, each with the rank that it had here.
-    pub dropped: Vec<(String, Revision)>,
+    pub dropped: Vec<(Arc<str>, Revision)>,
+    /// For each listing, the write that last changed it.
+    pub changed: Vec<Revision>,
+    pub gone: Vec<Gone>,
 }
 
-/// A share's or a revocation's record.
-#[derive(Serialize, Deserialize)]
-pub struct Entry<T> {
-    pub format: u32,
-    pub row: T,
-}
-
-/// Withdraws tokens.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Revocation {
-    /// The token with this id.
-    Token { id: String },
-    /// Every token of this login that was issued up to this second since 1970.
-    Login { login: String, issued_until: u64 },
-}
-
-impl Revocation {
-    pub(super) fn key(&self) -> String {
-        match self {
-            Self::Token { id } => key(REVOCATION, &["token", id]),
-            // The time is part of the key, so a gateway whose clock is behind cannot shorten an earlier revocation.
-            Self::Login { login, issued_until } => key(REVOCATION, &["login", login, &issued_until.to_string()]),
-        }
-    }
+/// A listing that left the host, or left a project.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gone {
+    pub id: Arc<str>,
+    pub project: Option<ProjectId>,
+    pub revision: Revision,
+    /// Seconds since 1970.
+    pub time: u64,
 }

@@ -1,218 +1,237 @@
-//! Every host and its listings, the shares, and revoked tokens. The rules are the same over every store.
+//! Each team's hosts, their listings, and its shares. The rules are the same over every store.
 
+mod draft;
+mod feed;
 mod format;
 mod gzip;
+pub(crate) mod loaded;
+pub(crate) mod moving;
 mod publish;
-pub(crate) mod records;
 mod replica;
+mod scope;
 mod set;
+mod shares;
 mod snapshot;
+mod state;
+mod upkeep;
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Weak},
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use lobby_protocol::{ProjectId, directory::Share};
-use parking_lot::{Mutex, RwLock};
-use serde_json::value::RawValue;
-use tokio::sync::watch;
+use lobby_protocol::ProjectId;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::timeout};
 
 pub use self::{
-    format::Revocation,
+    feed::{Cursor, Delta},
     gzip::GzipPart,
+    loaded::TeamDirectory,
     publish::{Guard, Proposal, PublishError},
-    set::Listing,
+    scope::Scope,
+    set::{Listing, MOST_LISTINGS},
     snapshot::{HostView, ShareView, Snapshot},
 };
-use self::{
-    format::{Entry, FORMAT},
-    records::{Changes, Position, Records},
-    replica::{DELETIONS_KEPT, Replica},
+use self::{replica::Replica, state::State, upkeep::Upkeep};
+pub use super::teams::Revocation;
+use super::{
+    records::{Follower, Freshness, Partition, Placement, Records, View},
+    team::TeamId,
+    teams::Teams,
 };
-use crate::{StoreError, coalesced::Coalesced, json::to_json};
+use crate::{StoreError, hash::digest};
 
-/// Often enough that a revocation reaches every gateway within two seconds.
-const REFRESH_EVERY: Duration = Duration::from_millis(700);
-const SWEEP_EVERY: Duration = Duration::from_secs(60);
-const MOST_ROUNDS: usize = 1000;
+/// How long a writer leaves a move to whoever began it, before it finishes the move itself.
+const MOVER_TIMEOUT: Duration = Duration::from_secs(2);
+const MOST_MOVES_FOLLOWED: usize = 8;
+/// A copy that the store has not confirmed for this long is not served without asking.
+const RECENT: Duration = Duration::from_secs(30);
 
+type Copy = Follower<Replica>;
+
+/// One team's directory. It is loaded by the first call that needs it.
 pub struct Directory {
+    pub(crate) team: TeamId,
     records: Arc<dyn Records>,
-    copy: Arc<RwLock<Replica>>,
-    catching_up: Coalesced<Result<Arc<Snapshot>, StoreError>>,
-    /// The latest whole state, and when it was confirmed.
-    latest: Mutex<Option<(Arc<Snapshot>, Instant)>>,
-    revocations: watch::Sender<Option<Arc<[Revocation]>>>,
-    /// Revocations that the store once had and has lost, as by a wipe or a restore.
-    lost_revocations: Mutex<Vec<Revocation>>,
+    pub(crate) teams: Arc<Teams>,
+    /// The copy of the team's present placement.
+    listings: Mutex<Option<Arc<Copy>>>,
+    /// On home. The default team has its listings in the same partition.
+    shares: Arc<Copy>,
+    shown: Mutex<Option<Shown>>,
+    news: Notify,
+    upkeep: Upkeep,
+}
+
+/// The latest snapshot, and what it was made of.
+struct Shown {
+    nonce: u32,
+    listings: View<State>,
+    shares: View<State>,
+    snapshot: Arc<Snapshot>,
 }
 
 impl Directory {
-    pub(crate) fn new(records: Arc<dyn Records>) -> Self {
+    fn new(team: TeamId, records: Arc<dyn Records>, teams: Arc<Teams>) -> Self {
+        let partition = if team.is_default() { Partition::Default } else { Partition::Shares(team.clone()) };
+        let shares = Arc::new(Copy::new(records.clone(), partition));
+        let listings = team.is_default().then(|| shares.clone()).into();
         Self {
+            team,
             records,
-            copy: Arc::default(),
-            catching_up: Coalesced::default(),
-            latest: Mutex::new(None),
-            revocations: watch::Sender::new(None),
-            lost_revocations: Mutex::default(),
+            teams,
+            listings,
+            shares,
+            shown: None.into(),
+            news: Notify::new(),
+            upkeep: Upkeep::default(),
         }
-    }
-
-    /// Follows the store from now on, so that reads have little to catch up on.
-    pub(crate) fn keep_fresh(self: &Arc<Self>) {
-        tokio::spawn(refresh(Arc::downgrade(self)));
     }
 
     /// The directory with every write that was acknowledged before this call.
     pub async fn read(&self) -> Result<Arc<Snapshot>, StoreError> {
-        self.catching_up.run(self.catch_up()).await
+        self.catch_up(Freshness::Proven).await
     }
 
     /// The directory as of the latest read, without asking the store.
     pub fn last_read(&self) -> Option<Arc<Snapshot>> {
-        self.latest.lock().as_ref().map(|(snapshot, _)| snapshot.clone())
+        self.shown.lock().as_ref().map(|shown| shown.snapshot.clone())
+    }
+
+    /// The directory as this gateway follows it, which may be a moment behind. The store is asked only if the copy is
+    /// missing, has not been confirmed lately, or is behind `cursor`.
+    pub async fn read_from(&self, cursor: &Cursor) -> Result<Arc<Snapshot>, StoreError> {
+        let is_recent = |it: &&Shown| it.listings.confirmed.min(it.shares.confirmed).elapsed() < RECENT;
+        let followed = self.shown.lock().as_ref().filter(is_recent).map(|shown| shown.snapshot.clone());
+        match followed.filter(|snapshot| snapshot.reaches(cursor)) {
+            Some(snapshot) => Ok(snapshot),
+            None => self.read().await,
+        }
+    }
+
+    /// Waits until [`Snapshot::may_have_news`] after `since`, and returns that snapshot.
+    pub async fn news_after(&self, since: &Cursor) -> Arc<Snapshot> {
+        loop {
+            let news = self.news.notified();
+            if let Some(snapshot) = self.last_read().filter(|snapshot| snapshot.may_have_news(since)) {
+                return snapshot;
+            }
+            news.await;
+        }
     }
 
     /// The project under which a channel was listed at the latest read. `None` if it was not listed.
     pub fn project_of(&self, channel: &str) -> Option<Option<ProjectId>> {
-        self.copy.read().listing(channel).map(|listing| listing.project.cloned())
+        self.last_read()?.listing(channel).map(|listing| listing.project.cloned())
     }
 
-    /// Every revocation, as of the latest read. `None` before the first.
-    pub fn revocations(&self) -> watch::Receiver<Option<Arc<[Revocation]>>> {
-        self.revocations.subscribe()
-    }
-
-    pub async fn share(&self, share: &Share) -> Result<(), StoreError> {
-        self.put_share(&share.project, &share.person, share.row.clone()).await
-    }
-
-    pub(crate) async fn put_share(&self, project: &str, person: &str, row: Option<String>) -> Result<(), StoreError> {
-        let row = row.map(RawValue::from_string).transpose().map_err(|error| StoreError::damaged("a share", error))?;
-        let value = row.map(|row| to_json(&Entry { format: FORMAT, row })).unwrap_or_default();
-        self.put(&format::key(format::SHARE, &[project, person]), value.into()).await
-    }
-
-    pub async fn revoke(&self, revocation: &Revocation) -> Result<(), StoreError> {
-        self.put(&revocation.key(), to_json(&Entry { format: FORMAT, row: revocation }).into()).await?;
-        self.read().await.map(drop)
-    }
-
-    async fn put(&self, key: &str, value: Bytes) -> Result<(), StoreError> {
-        let epoch = self.read().await?.position.epoch.clone();
-        self.records.put(&epoch, key, value, None).await.map(drop)
-    }
-
-    async fn catch_up(&self) -> Result<Arc<Snapshot>, StoreError> {
-        // Marks of deletions that it has not seen may be gone by now.
-        if self.latest.lock().take_if(|(_, confirmed)| confirmed.elapsed() > DELETIONS_KEPT / 2).is_some() {
-            self.copy.write().position = None;
+    async fn catch_up(&self, freshness: Freshness) -> Result<Arc<Snapshot>, StoreError> {
+        if self.team.is_default() {
+            let view = self.shares.read(freshness).await?;
+            self.teams.learn_default_revocations(view.state.latest_revocation).await?;
+            return Ok(self.show(0, view.clone(), view));
         }
-        for _ in 0..MOST_ROUNDS {
-            let since = self.copy.read().position.clone();
-            let changes = self.records.changes(since.clone()).await?;
-            let (reached, whole) = (changes.reached.clone(), changes.whole);
-            if let Some((snapshot, confirmed)) =
-                self.latest.lock().as_mut().filter(|(last, _)| last.position == reached)
-            {
-                *confirmed = Instant::now();
-                return Ok(snapshot.clone());
-            }
-            let copy = self.copy.clone();
-            let taken = off_thread(move || take_in(&mut copy.write(), since, changes)).await?;
-            if whole && let Some((snapshot, revocations)) = taken {
-                let snapshot = Arc::new(snapshot);
-                *self.latest.lock() = Some((snapshot.clone(), Instant::now()));
-                self.learn(&revocations);
-                return Ok(snapshot);
-            }
-        }
-        Err(StoreError::Unavailable("the directory changes faster than this gateway can read it".into()))
+        let ((copy, listings), shares) =
+            tokio::try_join!(Box::pin(self.read_listings(freshness)), self.shares.read(freshness))?;
+        Ok(self.show(placement(&copy).map_or(0, |placement| placement.nonce), listings, shares))
     }
 
-    /// A revocation that was once known is never forgotten, or losing the store would bring its token back.
-    fn learn(&self, stored: &[Revocation]) {
-        self.revocations.send_if_modified(|known| {
-            let in_store: HashSet<_> = stored.iter().collect();
-            let before = known.iter().flat_map(|known| known.iter());
-            let lost: Vec<_> = before.filter(|revocation| !in_store.contains(revocation)).cloned().collect();
-            let all: Arc<[Revocation]> = stored.iter().chain(&lost).cloned().collect();
-            *self.lost_revocations.lock() = lost;
-            known.replace(all.clone()) != Some(all)
+    /// Readers finish in any order, so each view is kept only if it is the newer one: snapshots never go back.
+    fn show(&self, nonce: u32, listings: View<State>, shares: View<State>) -> Arc<Snapshot> {
+        let mut shown = self.shown.lock();
+        let (nonce, listings) = match &*shown {
+            Some(it) if it.listings.confirmed > listings.confirmed => (it.nonce, it.listings.clone()),
+            _ => (nonce, listings),
+        };
+        let shares =
+            shown.as_ref().map(|it| &it.shares).filter(|it| it.confirmed > shares.confirmed).unwrap_or(&shares);
+        let shares = shares.clone();
+        let former = shown.as_ref().map(|it| it.snapshot.clone());
+        let is_same =
+            |it: &Arc<Snapshot>| Arc::ptr_eq(&it.listings, &listings.state) && Arc::ptr_eq(&it.shares, &shares.state);
+        let snapshot = former.clone().filter(is_same).unwrap_or_else(|| {
+            let life = format!("{} {} {} {nonce}", self.team, listings.position.epoch, shares.position.epoch);
+            Arc::new(Snapshot::new(digest(life.as_bytes())[..16].into(), listings.state.clone(), shares.state.clone()))
         });
+        *shown = Some(Shown { nonce, listings, shares, snapshot: snapshot.clone() });
+        if former.is_none_or(|former| snapshot.may_have_news(&former.cursor())) {
+            self.news.notify_waiters();
+        }
+        snapshot
     }
 
-    async fn restore_revocations(&self) {
-        let lost = self.lost_revocations.lock().clone();
-        for revocation in lost {
-            if self.revoke(&revocation).await.is_err() {
-                return;
+    /// Reads the team's listings where they are now. They may be sealed.
+    async fn read_listings(&self, freshness: Freshness) -> Result<(Arc<Copy>, View<State>), StoreError> {
+        if self.team.is_default() {
+            return Ok((self.shares.clone(), self.shares.read(freshness).await?));
+        }
+        for _ in 0..MOST_MOVES_FOLLOWED {
+            let place = match self.teams.record(&self.team).and_then(|record| record.placement) {
+                Some(place) => place,
+                None => self.read_placement().await?,
+            };
+            if self.records.is_lost(&place.site).await? {
+                self.relocate(&place).await?;
+                continue;
+            }
+            let copy = self.copy_at(&place);
+            let view = copy.read(freshness).await?;
+            // Until the team's record names another place, nothing was written there and nothing erased here.
+            if !view.state.is_sealed || self.read_placement().await? == place {
+                return Ok((copy, view));
             }
         }
+        Err(moving())
     }
 
-    async fn sweep(&self, snapshot: &Snapshot) {
-        let litter = self.copy.read().litter();
-        let mut removed = HashSet::new();
-        for revision in litter.into_iter().take(1000) {
-            if self.records.remove(&Position { epoch: snapshot.position.epoch.clone(), revision }).await.is_err() {
-                break;
+    /// Like [`Directory::read_listings`], but waits for the end of a move.
+    async fn writable(&self) -> Result<(Arc<Copy>, View<State>), StoreError> {
+        for _ in 0..MOST_MOVES_FOLLOWED {
+            let mut changes = self.teams.changes();
+            let (copy, view) = Box::pin(self.read_listings(Freshness::Proven)).await?;
+            let Some(place) = placement(&copy).filter(|_| view.state.is_sealed) else { return Ok((copy, view)) };
+            let is_here = || self.teams.record(&self.team).is_some_and(|it| it.placement.as_ref() == Some(place));
+            let moved = async { while is_here() && changes.changed().await.is_ok() {} };
+            if timeout(MOVER_TIMEOUT, moved).await.is_err() {
+                self.relocate(place).await?;
             }
-            removed.insert(revision);
         }
-        self.copy.write().forget(&removed);
+        Err(moving())
+    }
+
+    async fn read_placement(&self) -> Result<Placement, StoreError> {
+        let placement = self.teams.read_record(&self.team).await?.and_then(|record| record.placement);
+        placement.ok_or_else(|| StoreError::Refused(format!("there is no team \"{}\" any more", self.team.name())))
+    }
+
+    fn copy_at(&self, place: &Placement) -> Arc<Copy> {
+        let mut listings = self.listings.lock();
+        if let Some(copy) = listings.as_ref().filter(|copy| placement(copy) == Some(place)) {
+            return copy.clone();
+        }
+        let partition = Partition::Listings(self.team.clone(), place.clone());
+        listings.insert(Arc::new(Copy::new(self.records.clone(), partition))).clone()
+    }
+
+    /// The move goes on when its caller gives up, and a process runs one at a time.
+    async fn relocate(&self, from: &Placement) -> Result<(), StoreError> {
+        let turn = self.upkeep.moving.clone().lock_owned().await;
+        let (records, teams, team, from) = (self.records.clone(), self.teams.clone(), self.team.clone(), from.clone());
+        let moved = tokio::spawn(async move {
+            let _turn = turn;
+            moving::relocate(&records, &teams, &team, &from).await
+        });
+        moved.await.map_err(|_| moving())?
+    }
+
+    async fn announce(&self, changed: &Copy) {
+        self.upkeep.look_now.notify_one();
+        changed.announce().await;
     }
 }
 
-type Whole = (Snapshot, Arc<[Revocation]>);
-
-/// Returns what the copy now holds, if it is whole.
-fn take_in(copy: &mut Replica, since: Option<Position>, changes: Changes) -> Result<Option<Whole>, StoreError> {
-    // A caller that gave up may have left its changes to be taken in meanwhile.
-    if copy.position != since {
-        return Ok(None);
-    }
-    if changes.from_start {
-        *copy = Replica::default();
-    }
-    changes.records.into_iter().try_for_each(|record| copy.apply(record))?;
-    copy.position = Some(changes.reached.clone());
-    Ok(changes.whole.then(|| {
-        copy.settle();
-        (copy.snapshot(changes.reached), copy.revocations().cloned().collect())
-    }))
+fn placement(copy: &Copy) -> Option<&Placement> {
+    if let Partition::Listings(_, placement) = &copy.partition { Some(placement) } else { None }
 }
 
-/// Inflating and indexing a large set takes too long for a thread that also serves sockets.
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
-) -> Result<T, StoreError> {
-    let stopped = |_| StoreError::Unavailable("the gateway is stopping".into());
-    tokio::task::spawn_blocking(work).await.map_err(stopped)?
-}
-
-async fn refresh(directory: Weak<Directory>) {
-    let (mut swept, mut refused) = (Instant::now(), None);
-    while let Some(directory) = directory.upgrade() {
-        match directory.read().await {
-            Ok(snapshot) if swept.elapsed() > SWEEP_EVERY => {
-                swept = Instant::now();
-                let directory = directory.clone();
-                tokio::spawn(async move { directory.sweep(&snapshot).await });
-            }
-            Err(error @ StoreError::Refused(_)) if refused.as_ref() != Some(&error) => {
-                tracing::error!(%error, "the directory cannot be served");
-                refused = Some(error);
-            }
-            // The shard's own watch reports an outage.
-            _ => {}
-        }
-        directory.restore_revocations().await;
-        drop(directory);
-        tokio::time::sleep(REFRESH_EVERY).await;
-    }
+fn moving() -> StoreError {
+    StoreError::Unavailable("the team's directory is moving to another shard".into())
 }

@@ -3,28 +3,38 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use lobby_protocol::{
     Epoch,
     directory::{HostName, Publication},
 };
 use serde_json::value::RawValue;
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    sync::Semaphore,
+};
 
 use super::{
-    Directory,
-    format::{self, CHUNK_BYTES, FORMAT, Manifest},
-    off_thread,
-    records::{Position, Revision},
-    replica::Replica,
+    Copy, Directory,
+    draft::Draft,
+    format::{self, CHUNK_BYTES},
     set::{Listing, Set},
+    state::State,
 };
 use crate::{
     StoreError,
+    domain::records::{Freshness, Revision, off_thread},
     hash::{digest, random_bits},
     json::to_json,
 };
 
 /// Each conflict means that another writer of the same host succeeded.
 const MOST_CONFLICTS: usize = 64;
+/// Work on less than this is over sooner than a change of thread.
+const SMALL_BYTES: usize = 32 << 10;
+const LARGE_BYTES: usize = 1 << 20;
+/// A publication holds its listings several times over while it is written, so large ones take turns.
+static LARGE_TURNS: Semaphore = Semaphore::const_new(2);
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -36,14 +46,16 @@ pub enum PublishError {
     Store(#[from] StoreError),
 }
 
-/// Judges a change against the directory that it would change, and may give a reason to refuse it.
+/// Judges a change against the directory that it would change, and may give a reason to refuse it. It holds no lock,
+/// and for a large set it does not hold up the runtime. Two hosts that publish at once do not see each other.
 pub type Guard<'a> = &'a (dyn Fn(&Proposal<'_>) -> Result<(), String> + Sync);
 
 /// A host's next set, beside the directory as it is.
 pub struct Proposal<'a> {
-    copy: &'a Replica,
-    key: &'a str,
+    state: &'a State,
+    host: &'a str,
     next: &'a Set,
+    is_deletion: bool,
 }
 
 impl Proposal<'_> {
@@ -55,28 +67,34 @@ impl Proposal<'_> {
     /// What the directory lists under the host now, all of which this replaces.
     pub fn replaced(&self) -> impl Iterator<Item = Listing<'_>> {
         let is_listed =
-            |own: &Listing<'_>| self.current(own.id).is_some_and(|listed| std::ptr::eq(listed.json, own.json));
-        self.copy.host(self.key).into_iter().flat_map(|host| host.set.listings()).filter(is_listed)
+            |own: &Listing<'_>| self.state.listing(own.id).is_some_and(|(host, _)| *host.name == *self.host);
+        self.state.hosts.get(self.host).into_iter().flat_map(|host| host.set.listings()).filter(is_listed)
     }
 
     /// The channel as the directory lists it now, under whichever host.
     pub fn current(&self, id: &str) -> Option<Listing<'_>> {
-        self.copy.listing(id)
+        self.state.listing(id).map(|(_, listing)| listing)
+    }
+
+    /// How many hosts the team has now, and how many it would have.
+    pub fn hosts(&self) -> (usize, usize) {
+        let is_known = self.state.hosts.get(self.host).is_some_and(|host| host.row.is_some());
+        (self.state.host_count, self.state.host_count - usize::from(is_known) + usize::from(!self.is_deletion))
+    }
+
+    /// How many projects have a listing now, and how many would. It costs the host's own projects, not the team's.
+    pub fn projects(&self) -> (usize, usize) {
+        let own = |set: &Set| {
+            let hosts_of = set.projects.iter().flatten().map(|it| self.state.hosts_by_project.get(it.as_str()));
+            hosts_of.filter(|hosts| hosts.is_none_or(|hosts| hosts.iter().all(|host| **host == *self.host))).count()
+        };
+        let now = self.state.project_count();
+        (now, now - self.state.hosts.get(self.host).map_or(0, |host| own(&host.set)) + own(self.next))
     }
 }
 
-/// One attempt's view of the host.
-struct Draft {
-    epoch: Epoch,
-    expected: Revision,
-    /// The expected record only marks a deletion, and may have been swept.
-    was_deleted: bool,
-    old_chunks: Vec<Revision>,
-    /// `None` when the stored set can stay.
-    set: Option<Set>,
-}
-
 impl Directory {
+    /// Safe to repeat.
     pub async fn publish(&self, publication: Publication, guard: Guard<'_>) -> Result<(), PublishError> {
         self.replace(&publication.host, Some(publication.row), publication.channels, guard).await
     }
@@ -93,91 +111,91 @@ impl Directory {
         channels: String,
         guard: Guard<'_>,
     ) -> Result<(), PublishError> {
-        let key = format::key(format::HOST, &[host.as_str()]);
         let row = row.map(RawValue::from_string).transpose().map_err(|error| StoreError::damaged("a row", error))?;
-        let (digest, channels) = off_thread(move || Ok((digest(channels.as_bytes()), Arc::new(channels)))).await?;
+        let (name, bytes) = (host.as_str(), channels.len());
+        let _turn = if bytes > LARGE_BYTES { LARGE_TURNS.acquire().await.ok() } else { None };
+        let digest = in_place(bytes, || digest(channels.as_bytes()));
+        let (mut channels, mut parsed) = (channels, None);
         for _ in 0..MOST_CONFLICTS {
-            let draft = self.draft(&key, &digest, channels.clone(), guard).await?;
-            if row.is_none() && (draft.expected == 0 || draft.was_deleted) {
+            let (copy, view) = self.writable().await?;
+            let (state, stored) = (view.state.clone(), view.state.hosts.get(name));
+            let next = match (&parsed, stored.filter(|stored| stored.digest == digest)) {
+                (Some(set), _) => Arc::clone(set),
+                (None, Some(stored)) => stored.set.clone(),
+                (None, None) => {
+                    let channels = std::mem::take(&mut channels);
+                    parsed.insert(Arc::new(off_thread(move || Set::of_channels(&channels)).await?)).clone()
+                }
+            };
+            let proposal = Proposal { state: &state, host: name, next: &next, is_deletion: row.is_none() };
+            let work = bytes + stored.map_or(0, |stored| stored.set.joined.text().len());
+            in_place(work, || guard(&proposal)).map_err(PublishError::Forbidden)?;
+            if row.is_none() && stored.is_none_or(|stored| stored.row.is_none()) {
                 return Ok(());
             }
-            let rewrites_set = draft.set.is_some();
-            let chunks = match draft.set {
-                Some(set) => self.put_chunks(&draft.epoch, off_thread(move || set.deflate()).await?.into()).await?,
-                None => draft.old_chunks.clone(),
-            };
-            let (name, row, digest) = (host.to_string(), row.clone(), digest.clone());
-            let manifest = Manifest { format: FORMAT, name, row, digest, chunks };
-            let is_needed = manifest.row.is_some() || !manifest.chunks.is_empty();
-            let value = if is_needed { Bytes::from(to_json(&manifest)) } else { Bytes::new() };
-            let mut swapped = self.records.put(&draft.epoch, &key, value.clone(), Some(draft.expected)).await?;
-            if swapped.is_none() && draft.was_deleted {
-                swapped = self.records.put(&draft.epoch, &key, value, Some(0)).await?;
-            }
-            if rewrites_set {
-                self.discard(&draft.epoch, if swapped.is_some() { &draft.old_chunks } else { &manifest.chunks }).await;
-            }
-            if swapped.is_some() {
+            let now = crate::now().as_secs();
+            let draft = in_place(work, || Draft::new(&state, name, row.clone(), &digest, &next, now))?;
+            let is_news = draft.is_news();
+            if write(&copy, &view.position.epoch, draft).await? && self.is_kept(&copy).await? {
+                if is_news {
+                    self.announce(&copy).await;
+                }
                 return Ok(());
             }
         }
         Err(StoreError::Unavailable("too many processes publish this host at once".into()).into())
     }
 
-    async fn draft(
-        &self,
-        key: &str,
-        digest: &str,
-        channels: Arc<String>,
-        guard: Guard<'_>,
-    ) -> Result<Draft, PublishError> {
-        let epoch = self.read().await?.position.epoch.clone();
-        let stored = self.copy.read().host(key).filter(|host| host.digest == digest).map(|host| host.set.clone());
-        let next = match stored {
-            Some(set) => set,
-            None => Arc::new(off_thread(move || Set::of_channels(&channels)).await?),
-        };
-        let copy = self.copy.read();
-        guard(&Proposal { copy: &copy, key, next: &next }).map_err(PublishError::Forbidden)?;
-        let host = copy.host(key);
-        let set = host.is_none_or(|host| host.digest != digest).then(|| Set {
-            joined: next.joined.clone(),
-            places: next.places.clone(),
-            dropped: copy.dropped_by(key, &next),
-        });
-        let deletion = copy.deletion(key).filter(|_| host.is_none());
-        Ok(Draft {
-            epoch,
-            expected: host.map(|host| host.revision).or(deletion).unwrap_or(0),
-            was_deleted: deletion.is_some(),
-            old_chunks: host.map(|host| host.chunks.clone()).unwrap_or_default(),
-            set,
-        })
+    /// Whether what was just written came before any seal, and so will move with the team.
+    async fn is_kept(&self, copy: &Copy) -> Result<bool, StoreError> {
+        Ok(self.team.is_default() || !copy.read(Freshness::Proven).await?.state.is_sealed)
     }
+}
 
-    async fn put_chunks(&self, epoch: &Epoch, compressed: Bytes) -> Result<Vec<Revision>, StoreError> {
-        let mut revisions = Vec::new();
-        for chunk in compressed.chunks(CHUNK_BYTES) {
-            let key = format!("{}.{:016x}", format::CHUNK, random_bits());
-            match self.records.put(epoch, &key, compressed.slice_ref(chunk), None).await {
-                Ok(revision) => revisions.extend(revision),
-                Err(error) => {
-                    if matches!(error, StoreError::Full(_)) {
-                        self.discard(epoch, &revisions).await;
-                    }
-                    return Err(error);
+/// Whether the host's record was still the expected one, and so was replaced.
+pub(super) async fn write(copy: &Copy, epoch: &Epoch, draft: Draft) -> Result<bool, StoreError> {
+    let Draft { expected, was_deleted, mut manifest, set } = draft;
+    let old_chunks = match set {
+        Some(set) => Some(std::mem::replace(&mut manifest.chunks, put_chunks(copy, epoch, set.into()).await?)),
+        None => None,
+    };
+    let (key, value) = (format::key(format::HOST, &[&manifest.name]), Bytes::from(to_json(&manifest)));
+    let mut swapped = copy.put(epoch, &key, value.clone(), Some(expected)).await?;
+    if swapped.is_none() && was_deleted {
+        swapped = copy.put(epoch, &key, value, Some(0)).await?;
+    }
+    if let Some(old_chunks) = old_chunks {
+        discard(copy, epoch, if swapped.is_some() { &old_chunks } else { &manifest.chunks }).await;
+    }
+    Ok(swapped.is_some())
+}
+
+async fn put_chunks(copy: &Copy, epoch: &Epoch, compressed: Bytes) -> Result<Vec<Revision>, StoreError> {
+    let mut revisions = Vec::new();
+    for chunk in compressed.chunks(CHUNK_BYTES) {
+        let key = format!("{}.{:016x}", format::CHUNK, random_bits());
+        match copy.put(epoch, &key, compressed.slice_ref(chunk), None).await {
+            Ok(revision) => revisions.extend(revision),
+            Err(error) => {
+                if matches!(error, StoreError::Full(_)) {
+                    discard(copy, epoch, &revisions).await;
                 }
+                return Err(error);
             }
         }
-        Ok(revisions)
     }
+    Ok(revisions)
+}
 
-    async fn discard(&self, epoch: &Epoch, chunks: &[Revision]) {
-        for &revision in chunks {
-            if let Err(error) = self.records.remove(&Position { epoch: epoch.clone(), revision }).await {
-                tracing::debug!(%error, "an unused chunk is left for a later sweep");
-                return;
-            }
-        }
+async fn discard(copy: &Copy, epoch: &Epoch, chunks: &[Revision]) {
+    let outcomes = join_all(chunks.iter().map(|revision| copy.remove(epoch, *revision))).await;
+    if let Some(error) = outcomes.into_iter().find_map(Result::err) {
+        tracing::debug!(%error, "an unused chunk is left for a later sweep");
     }
+}
+
+/// For work on borrowed data, which cannot be sent to another thread: the runtime's other tasks are sent instead.
+fn in_place<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    let has_other_threads = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+    if bytes > SMALL_BYTES && has_other_threads { tokio::task::block_in_place(work) } else { work() }
 }

@@ -1,123 +1,144 @@
-//! A gateway's copy of the directory's records, and which host owns each channel.
+//! Turns a partition's records into its [`State`], and finds the records that nobody needs any more.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use lobby_protocol::json::Object;
+use lobby_protocol::{directory::ShareId, json::Object};
 use serde_json::value::RawValue;
 
 use super::{
-    format::{self, Entry, FORMAT, Manifest, Revocation},
-    records::{Position, Record, Revision},
-    set::{Listing, Set},
-    snapshot::{HostView, ShareView, Snapshot},
+    format::{self, FORMAT, History, Manifest, resolve},
+    set::Set,
+    snapshot::ShareView,
+    state::{Host, ShareChange, State},
 };
-use crate::{StoreError, json::parse_versioned};
+use crate::{
+    StoreError,
+    domain::{
+        records::{DELETIONS_KEPT, Fold, Record, Revision},
+        teams::record::{Entry, REVOCATION},
+    },
+    json::parse_versioned,
+};
 
+const WHAT: &str = "a record of the directory";
 /// No publication takes this long between its chunks and its manifest.
 const ORPHANED_AFTER: Duration = Duration::from_secs(600);
-/// How long the mark of a deletion stays. A copy that was not refreshed for half of it starts over.
-pub const DELETIONS_KEPT: Duration = Duration::from_secs(3600);
-
-pub struct Host {
-    pub name: Arc<str>,
-    pub revision: Revision,
-    pub row: Option<Arc<str>>,
-    pub digest: String,
-    pub chunks: Vec<Revision>,
-    pub set: Arc<Set>,
-}
-
-/// A host's mention of a channel id.
-struct Mention {
-    host: Arc<str>,
-    kind: MentionKind,
-}
-
-#[derive(Clone, Copy)]
-enum MentionKind {
-    Listed { index: usize },
-    Dropped { rank: Revision },
-}
 
 #[derive(Default)]
 pub struct Replica {
-    pub position: Option<Position>,
-    /// By record key, like the other maps, which is the same order on every gateway.
-    hosts: BTreeMap<Arc<str>, Host>,
-    shares: BTreeMap<String, ShareView>,
-    revocations: BTreeMap<String, Revocation>,
+    state: State,
     /// Host records that wait for the copy to be whole: until then their chunks may be missing.
     unsettled: HashMap<String, (Revision, Option<Manifest>)>,
     loose_chunks: HashMap<Revision, (Bytes, Instant)>,
+    /// These maps are by record key.
+    host_names: HashMap<String, Arc<str>>,
+    share_revisions: HashMap<Arc<str>, Revision>,
+    unshared: HashMap<String, ShareId>,
+    /// The records that only tell of a deletion, and when each was first seen.
     deletions: HashMap<String, (Revision, Instant)>,
-    mentions: HashMap<Arc<str>, Vec<Mention>>,
-    /// Ids that several hosts mention.
-    contested: HashSet<Arc<str>>,
 }
 
-impl Replica {
-    pub fn apply(&mut self, Record { key, revision, value }: Record) -> Result<(), StoreError> {
-        const WHAT: &str = "a record of the directory";
+impl Fold for Replica {
+    type State = State;
+
+    fn restart(&mut self) {
+        *self = Self::default();
+    }
+
+    fn apply(&mut self, Record { key, revision, value }: Record) -> Result<(), StoreError> {
         let value = Some(value).filter(|value| !value.is_empty());
-        match value {
-            Some(_) => self.deletions.remove(&key),
-            None => self.deletions.insert(key.clone(), (revision, Instant::now())),
-        };
+        let mut is_deletion = value.is_none();
         match (key.split('.').next().unwrap_or_default(), value) {
             (format::CHUNK, Some(chunk)) => drop(self.loose_chunks.insert(revision, (chunk, Instant::now()))),
             (format::HOST, value) => {
-                let manifest = value.map(|value| parse_versioned(WHAT, FORMAT, &value)).transpose()?;
-                self.unsettled.insert(key, (revision, manifest));
+                let manifest = value.map(|value| parse_versioned::<Manifest>(WHAT, FORMAT, &value)).transpose()?;
+                is_deletion = manifest.as_ref().is_none_or(|manifest| manifest.row.is_none());
+                self.unsettled.insert(key.clone(), (revision, manifest));
             }
-            (format::SHARE, None) => drop(self.shares.remove(&key)),
-            (format::SHARE, Some(value)) => {
-                let Entry::<Box<RawValue>> { row, .. } = parse_versioned(WHAT, FORMAT, &value)?;
-                let project = Object::parse_at_any_depth(row.get()).ok().and_then(|row| row.text("project"));
-                self.shares
-                    .insert(key, ShareView { project: project.unwrap_or_default().into(), row: row.get().into() });
-            }
-            (format::REVOCATION, Some(value)) => {
+            (format::SHARE, value) => self.apply_share(&key, revision, value)?,
+            (format::UNSHARE, Some(value)) => {
                 let Entry { row, .. } = parse_versioned(WHAT, FORMAT, &value)?;
-                self.revocations.insert(key, row);
+                self.unshared.insert(key.clone(), row);
+                is_deletion = true;
             }
+            (REVOCATION, _) => self.state.latest_revocation = revision,
+            (format::SEAL, _) => self.state.is_sealed = true,
             // A later release may add kinds that this one has no use for.
             _ => {}
         }
+        match is_deletion {
+            true => self.deletions.insert(key, (revision, Instant::now())),
+            false => self.deletions.remove(&key),
+        };
         Ok(())
     }
 
-    /// Takes in the waiting host records. Call it when the copy is whole.
-    pub fn settle(&mut self) {
+    fn settle(&mut self) -> State {
         for (key, (revision, manifest)) in std::mem::take(&mut self.unsettled) {
-            let key: Arc<str> = key.into();
-            let former = self.hosts.remove(&key);
-            let host = manifest.map(|manifest| self.host_of(revision, manifest, former.as_ref()));
-            let (old_set, new_set) = (former.as_ref().map(|host| &host.set), host.as_ref().map(|host| &host.set));
-            if old_set.map(Arc::as_ptr) != new_set.map(Arc::as_ptr) {
-                old_set.into_iter().for_each(|set| self.forget_mentions(&key, set));
-                new_set.into_iter().for_each(|set| self.note_mentions(&key, set));
-            }
-            self.hosts.extend(host.map(|host| (key, host)));
+            self.state.latest = self.state.latest.max(revision);
+            let (news, horizon) = match manifest {
+                Some(manifest) => self.settle_host(key, revision, manifest),
+                None => {
+                    self.forget_host(&key);
+                    self.state.marks.insert_mut(key, revision);
+                    (revision, revision)
+                }
+            };
+            self.state.news = self.state.news.max(news).max(horizon);
+            self.state.horizon = self.state.horizon.max(horizon);
         }
+        self.state.clone()
+    }
+}
+
+impl Replica {
+    fn apply_share(&mut self, key: &str, revision: Revision, value: Option<Bytes>) -> Result<(), StoreError> {
+        let change = match value {
+            Some(value) => {
+                let Entry::<Box<RawValue>> { row, .. } = parse_versioned(WHAT, FORMAT, &value)?;
+                let project = Object::parse_at_any_depth(row.get()).ok().and_then(|row| row.text("project"));
+                Some(ShareChange::Put(ShareView { project: project.unwrap_or_default().into(), row: row.get().into() }))
+            }
+            None => self.unshared.get(&format!("un{key}")).cloned().map(ShareChange::Removed),
+        };
+        if change.is_none() {
+            self.state.horizon = revision;
+        }
+        (self.state.latest, self.state.news) = (revision, revision);
+        let key: Arc<str> = key.into();
+        let former = self.share_revisions.insert(key.clone(), revision);
+        self.state.put_share(&key, former, change.map(|change| (revision, change)));
+        Ok(())
     }
 
-    fn host_of(&mut self, revision: Revision, manifest: Manifest, former: Option<&Host>) -> Host {
-        let Manifest { name, row, mut digest, chunks, .. } = manifest;
-        let set = match former.filter(|former| former.chunks == chunks) {
-            Some(former) => former.set.clone(),
-            None => Arc::new(self.assemble(&chunks).unwrap_or_else(|error| {
-                tracing::error!(host = name, %error, "a host is listed without channels until it publishes again");
+    /// Returns the host's latest news, and its horizon.
+    fn settle_host(&mut self, key: String, revision: Revision, manifest: Manifest) -> (Revision, Revision) {
+        let Manifest { name, row, mut digest, chunks, mut history, .. } = manifest;
+        let name: Arc<str> = name.into();
+        let kept = self.state.hosts.get(&name).filter(|former| former.chunks == chunks).map(|it| it.set.clone());
+        let set = kept.unwrap_or_else(|| {
+            Arc::new(self.assemble(&chunks).unwrap_or_else(|error| {
+                tracing::error!(host = &*name, %error, "a host is listed without channels until it publishes again");
                 // No publication matches an empty digest, so the next one is written in full.
                 digest.clear();
+                history = History::default();
                 Set::default()
-            })),
-        };
-        Host { name: name.into(), revision, row: row.map(|row| row.get().into()), digest, chunks, set }
+            }))
+        });
+        let known = |stamp| resolve(stamp, revision);
+        let history = History { row: known(history.row), set: known(history.set), horizon: history.horizon.map(known) };
+        let row = row.map(|row| row.get().into());
+        let host = Arc::new(Host { name: name.clone(), revision, row, digest, chunks, set, history });
+        self.state.marks.remove_mut(&key);
+        self.state.put_host(&name, Some(host.clone()));
+        self.host_names.insert(key, name);
+        let has_retaken = self.state.overtaken(&host).next().is_some();
+        (if has_retaken { revision } else { history.row.max(history.set) }, history.horizon.unwrap_or(0))
     }
 
     fn assemble(&mut self, chunks: &[Revision]) -> Result<Set, StoreError> {
@@ -125,105 +146,44 @@ impl Replica {
         Set::inflate(&parts.ok_or_else(|| StoreError::damaged("a host's listings", "a chunk is missing"))?.concat())
     }
 
-    fn note_mentions(&mut self, host: &Arc<str>, set: &Set) {
-        for (id, kind) in mentions_in(set) {
-            let mentions = self.mentions.entry(id.clone()).or_insert_with(|| Vec::with_capacity(1));
-            mentions.push(Mention { host: host.clone(), kind });
-            if mentions.len() > 1 {
-                self.contested.insert(id.clone());
+    fn host(&self, key: &str) -> Option<&Arc<Host>> {
+        self.state.hosts.get(self.host_names.get(key)?)
+    }
+
+    fn forget_host(&mut self, key: &str) {
+        if let Some(name) = self.host_names.remove(key) {
+            self.state.put_host(&name, None);
+        }
+    }
+
+    /// Records that nobody needs any more, in the order in which to remove them.
+    ///
+    /// The first release would never learn that a deleted host's manifest is gone, and could not replace it.
+    pub fn litter(&self, now: Instant, has_released_readers: bool) -> Vec<Revision> {
+        let mut litter = Vec::new();
+        for (key, (revision, _)) in self.deletions.iter().filter(|(_, (_, seen))| now > *seen + DELETIONS_KEPT) {
+            let host = self.host(key);
+            let hides_another = |host: &Arc<Host>| host.set.mentioned().any(|id| self.state.hides_another(host, id));
+            if !host.is_some_and(|host| has_released_readers || hides_another(host)) {
+                litter.push(*revision);
+                litter.extend(host.iter().flat_map(|host| &host.chunks));
             }
         }
-    }
-
-    fn forget_mentions(&mut self, host: &Arc<str>, set: &Set) {
-        for (id, _) in mentions_in(set) {
-            let Some(mentions) = self.mentions.get_mut(id) else { continue };
-            mentions.retain(|mention| mention.host != *host);
-            match mentions.len() {
-                0 => drop(self.mentions.remove(id)),
-                1 => drop(self.contested.remove(id)),
-                _ => {}
-            }
-        }
-    }
-
-    fn rank(&self, mention: &Mention) -> Revision {
-        match mention.kind {
-            MentionKind::Listed { .. } => self.hosts.get(&mention.host).map_or(0, |host| host.revision),
-            MentionKind::Dropped { rank } => rank,
-        }
-    }
-
-    /// The mention that decides: the latest publisher's, whether it lists the id or has dropped it.
-    fn latest(&self, id: &str) -> Option<&Mention> {
-        self.mentions.get(id)?.iter().max_by_key(|mention| self.rank(mention))
-    }
-
-    /// The channel as the directory lists it.
-    pub fn listing(&self, id: &str) -> Option<Listing<'_>> {
-        let Mention { host, kind: MentionKind::Listed { index } } = self.latest(id)? else { return None };
-        self.hosts.get(host)?.set.listing(*index)
-    }
-
-    pub fn host(&self, key: &str) -> Option<&Host> {
-        self.hosts.get(key)
-    }
-
-    /// The revision of the mark that `key` was deleted.
-    pub fn deletion(&self, key: &str) -> Option<Revision> {
-        self.deletions.get(key).map(|(revision, _)| *revision)
-    }
-
-    /// What the host must remember when it publishes `next`, so that no older copy of a channel comes back.
-    pub fn dropped_by(&self, key: &str, next: &Set) -> Vec<(Arc<str>, Revision)> {
-        let kept: HashSet<&str> = next.places.iter().map(|place| &*place.id).collect();
-        let hides_another = |id: &Arc<str>| {
-            let mentions = self.mentions.get(id)?;
-            let rank = self.rank(mentions.iter().find(|mention| *mention.host == *key)?);
-            let older = |other: &Mention| matches!(other.kind, MentionKind::Listed { .. }) && self.rank(other) < rank;
-            mentions.iter().any(older).then(|| (id.clone(), rank))
-        };
-        self.contested.iter().filter(|id| !kept.contains(&***id)).filter_map(hides_another).collect()
-    }
-
-    pub fn snapshot(&self, position: Position) -> Snapshot {
-        let mut hidden: HashMap<&str, HashSet<Arc<str>>> = HashMap::new();
-        for id in &self.contested {
-            let owner = self.latest(id).map(|mention| &mention.host);
-            let listed = |mention: &&Mention| matches!(mention.kind, MentionKind::Listed { .. });
-            for mention in self.mentions.get(id).into_iter().flatten().filter(listed) {
-                if Some(&mention.host) != owner {
-                    hidden.entry(&mention.host).or_default().insert(id.clone());
-                }
-            }
-        }
-        let hosts = self.hosts.iter().filter_map(|(key, host)| {
-            let hidden = hidden.remove(&**key).unwrap_or_default();
-            Some(HostView { name: host.name.clone(), row: host.row.clone()?, set: host.set.clone(), hidden })
-        });
-        let mut hosts: Vec<_> = hosts.collect();
-        hosts.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-        Snapshot { position, hosts, shares: self.shares.values().cloned().collect() }
-    }
-
-    pub fn revocations(&self) -> impl ExactSizeIterator<Item = &Revocation> {
-        self.revocations.values()
-    }
-
-    /// Records that nobody needs any more.
-    pub fn litter(&self) -> Vec<Revision> {
-        let orphans = self.loose_chunks.iter().filter(|(_, (_, seen))| seen.elapsed() > ORPHANED_AFTER);
-        let marks = self.deletions.values().filter(|(_, seen)| seen.elapsed() > DELETIONS_KEPT);
-        orphans.map(|(revision, _)| *revision).chain(marks.map(|(revision, _)| *revision)).collect()
+        // While host records wait, a chunk that seems loose may be theirs.
+        let orphans = self.loose_chunks.iter().filter(|(_, (_, seen))| now > *seen + ORPHANED_AFTER);
+        litter.extend(orphans.map(|(revision, _)| *revision));
+        if self.unsettled.is_empty() && !self.state.is_sealed { litter } else { Vec::new() }
     }
 
     pub fn forget(&mut self, removed: &HashSet<Revision>) {
         self.loose_chunks.retain(|revision, _| !removed.contains(revision));
-        self.deletions.retain(|_, (revision, _)| !removed.contains(revision));
+        let deletions: Vec<_> = self.deletions.extract_if(|_, (revision, _)| removed.contains(revision)).collect();
+        for (key, _) in deletions {
+            self.forget_host(&key);
+            self.state.marks.remove_mut(&key);
+            self.unshared.remove(&key);
+            let former = self.share_revisions.remove(&*key);
+            self.state.put_share(&key.into(), former, None);
+        }
     }
-}
-
-fn mentions_in(set: &Set) -> impl Iterator<Item = (&Arc<str>, MentionKind)> {
-    let listed = set.places.iter().enumerate().map(|(index, place)| (&place.id, MentionKind::Listed { index }));
-    listed.chain(set.dropped.iter().map(|(id, rank)| (id, MentionKind::Dropped { rank: *rank })))
 }

@@ -1,6 +1,7 @@
 //! One host's listings, as a gateway holds them.
 
 use std::{
+    collections::HashMap,
     io::{Read, Write},
     ops::Range,
     sync::Arc,
@@ -8,10 +9,17 @@ use std::{
 
 use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
 use lobby_protocol::{ProjectId, json::Object};
+use serde_json::value::RawValue;
 
-use super::{format::StoredSet, gzip::GzipPart, records::Revision};
-use crate::{StoreError, json::to_json};
+use super::{
+    format::{Notes, StoredSet, THIS_WRITE},
+    gzip::GzipPart,
+};
+use crate::{StoreError, domain::records::Revision, json::to_json};
 
+/// The most listings that a gateway should take from one host. It is what bounds a host's memory beyond its text,
+/// at about 250 bytes a listing. The store itself reads larger sets, which earlier releases may have written.
+pub const MOST_LISTINGS: usize = 20_000;
 /// Far above any request body, yet a bound on what a damaged record can make a gateway allocate.
 const MOST_INFLATED_BYTES: u64 = 1 << 30;
 
@@ -19,15 +27,22 @@ const MOST_INFLATED_BYTES: u64 = 1 << 30;
 pub(super) struct Set {
     /// The listings, joined by commas.
     pub joined: Arc<GzipPart>,
-    pub places: Vec<Place>,
-    pub dropped: Vec<(Arc<str>, Revision)>,
+    /// Their ids, joined.
+    ids: String,
+    places: Vec<Place>,
+    /// Indexes into `places`.
+    by_id: Vec<usize>,
+    /// Each once.
+    pub projects: Vec<Option<ProjectId>>,
+    /// `dropped` is sorted.
+    pub notes: Notes,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Place {
-    pub id: Arc<str>,
-    project: Option<ProjectId>,
-    bytes: Range<usize>,
+#[derive(Debug)]
+struct Place {
+    id: Range<usize>,
+    json: Range<usize>,
+    project: usize,
 }
 
 /// One channel in the directory.
@@ -43,7 +58,7 @@ pub struct Listing<'a> {
 impl Set {
     /// From a JSON array of listings.
     pub fn of_channels(channels: &str) -> Result<Self, StoreError> {
-        Self::of(StoredSet { channels: serde_json::from_str(channels).map_err(damaged)?, dropped: Vec::new() })
+        Self::of(&serde_json::from_str::<Vec<_>>(channels).map_err(damaged)?, Notes::default())
     }
 
     pub fn inflate(compressed: &[u8]) -> Result<Self, StoreError> {
@@ -52,48 +67,90 @@ impl Set {
         }
         let mut json = String::new();
         ZlibDecoder::new(compressed).take(MOST_INFLATED_BYTES).read_to_string(&mut json).map_err(damaged)?;
-        Self::of(serde_json::from_str(&json).map_err(damaged)?)
+        let StoredSet { channels, mut dropped, changed, gone } = serde_json::from_str(&json).map_err(damaged)?;
+        dropped.sort();
+        Self::of(&channels, Notes { dropped, changed, gone })
     }
 
-    fn of(stored: StoredSet<'_>) -> Result<Self, StoreError> {
-        let mut joined = String::with_capacity(stored.channels.iter().map(|json| json.get().len() + 1).sum());
-        let mut places: Vec<Place> = Vec::with_capacity(stored.channels.len());
-        for json in stored.channels {
+    fn of(channels: &[&RawValue], notes: Notes) -> Result<Self, StoreError> {
+        let mut joined = String::with_capacity(channels.iter().map(|json| json.get().len() + 1).sum());
+        let mut set = Self { places: Vec::with_capacity(channels.len()), notes, ..Self::default() };
+        let mut known = HashMap::new();
+        for json in channels {
             let listing = Object::parse_at_any_depth(json.get()).map_err(damaged)?;
-            let id = listing.identity("id").ok_or_else(|| damaged("a listing has no id"))?.into();
-            // Neighbours are mostly of one project, and can share its text.
-            let project = match (ProjectId::of_listing(&listing), places.last()) {
-                (project, Some(neighbour)) if neighbour.project == project => neighbour.project.clone(),
-                (project, _) => project,
-            };
-            joined.push_str(if places.is_empty() { "" } else { "," });
-            places.push(Place { id, project, bytes: joined.len()..joined.len() + json.get().len() });
-            joined.push_str(json.get());
+            let id = listing.identity("id").ok_or_else(|| damaged("a listing has no id"))?;
+            let project = *known.entry(ProjectId::of_listing(&listing)).or_insert_with_key(|project| {
+                set.projects.push(project.clone());
+                set.projects.len() - 1
+            });
+            joined.push_str(if set.places.is_empty() { "" } else { "," });
+            set.places.push(Place { id: append(&mut set.ids, &id), json: append(&mut joined, json.get()), project });
         }
-        let dropped = stored.dropped.into_iter().map(|(id, rank)| (id.into(), rank)).collect();
-        Ok(Self { joined: Arc::new(GzipPart::new(joined)), places, dropped })
+        set.ids.shrink_to_fit();
+        set.joined = Arc::new(GzipPart::new(joined));
+        let mut by_id: Vec<_> = (0..set.len()).collect();
+        by_id.sort_unstable_by_key(|index| set.listing(*index).id);
+        Ok(Self { by_id, ..set })
     }
 
-    /// As [`Set::inflate`] reads it. Empty when there is nothing to store.
-    pub fn deflate(&self) -> Result<Vec<u8>, StoreError> {
-        if self.places.is_empty() && self.dropped.is_empty() {
+    /// The listings with `notes`, as [`Set::inflate`] reads them. Empty when there is nothing to store.
+    pub fn deflate(&self, notes: &Notes) -> Result<Vec<u8>, StoreError> {
+        if self.places.is_empty() && notes.dropped.is_empty() && notes.gone.is_empty() {
             return Ok(Vec::new());
         }
         let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
-        write!(encoder, r#"{{"channels":[{}],"dropped":{}}}"#, self.joined.text(), to_json(&self.dropped))
+        write!(encoder, r#"{{"channels":[{}],{}"#, self.joined.text(), &to_json(notes)[1..])
             .and_then(|()| encoder.finish())
             .map_err(damaged)
     }
 
-    pub fn listing(&self, index: usize) -> Option<Listing<'_>> {
-        let place = self.places.get(index)?;
-        let json = self.joined.text().get(place.bytes.clone())?;
-        Some(Listing { id: &place.id, project: place.project.as_ref(), json })
+    pub fn len(&self) -> usize {
+        self.places.len()
     }
 
-    pub fn listings(&self) -> impl Iterator<Item = Listing<'_>> {
-        (0..self.places.len()).filter_map(|index| self.listing(index))
+    pub fn listing(&self, index: usize) -> Listing<'_> {
+        let Place { id, json, project } = &self.places[index];
+        let (id, json) = (&self.ids[id.clone()], &self.joined.text()[json.clone()]);
+        Listing { id, project: self.projects[*project].as_ref(), json }
     }
+
+    pub fn listings(&self) -> impl Iterator<Item = Listing<'_>> + Clone {
+        (0..self.len()).map(|index| self.listing(index))
+    }
+
+    pub fn index_of(&self, id: &str) -> Option<usize> {
+        let found = self.by_id.binary_search_by_key(&id, |index| self.listing(*index).id);
+        found.ok().map(|found| self.by_id[found])
+    }
+
+    pub fn find(&self, id: &str) -> Option<Listing<'_>> {
+        self.index_of(id).map(|index| self.listing(index))
+    }
+
+    /// The write that last changed a listing, as stored.
+    pub fn stamp(&self, index: usize) -> Revision {
+        self.notes.changed.get(index).copied().unwrap_or(THIS_WRITE)
+    }
+
+    /// The rank that the id had here before it was dropped.
+    pub fn dropped_rank(&self, id: &str) -> Option<Revision> {
+        let dropped = &self.notes.dropped;
+        dropped.binary_search_by_key(&id, |(id, _)| id).ok().map(|found| dropped[found].1)
+    }
+
+    pub fn mentions(&self, id: &str) -> bool {
+        self.index_of(id).is_some() || self.dropped_rank(id).is_some()
+    }
+
+    /// The ids that it lists or has dropped.
+    pub fn mentioned(&self) -> impl Iterator<Item = &str> {
+        self.listings().map(|listing| listing.id).chain(self.notes.dropped.iter().map(|(id, _)| &**id))
+    }
+}
+
+fn append(all: &mut String, text: &str) -> Range<usize> {
+    all.push_str(text);
+    all.len() - text.len()..all.len()
 }
 
 fn damaged(cause: impl std::fmt::Display) -> StoreError {

@@ -1,37 +1,109 @@
-//! The directory at one moment, for readers.
+//! A team's directory at one moment, for readers.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use lobby_protocol::ProjectId;
 
 use super::{
     gzip::GzipPart,
-    records::Position,
+    scope::Scope,
     set::{Listing, Set},
+    state::{Host, State},
 };
 
-#[derive(Debug)]
+/// Making one costs nothing. Counts and look-ups are quick; what lists hosts grows with its answer, and belongs off
+/// the runtime's threads.
 pub struct Snapshot {
-    pub(super) position: Position,
-    pub(super) hosts: Vec<HostView>,
-    pub(super) shares: Vec<ShareView>,
+    /// Tells this life of the team's records from any other, in which revisions mean something else.
+    pub(super) life: String,
+    pub(super) listings: Arc<State>,
+    pub(super) shares: Arc<State>,
+    all_hosts: OnceLock<Vec<HostView>>,
+    all_shares: OnceLock<Vec<ShareView>>,
 }
 
 impl Snapshot {
-    /// Equal on every gateway that has the same directory.
+    pub(super) fn new(life: String, listings: Arc<State>, shares: Arc<State>) -> Self {
+        Self { life, listings, shares, all_hosts: OnceLock::new(), all_shares: OnceLock::new() }
+    }
+
+    /// Equal on every gateway that has the same directory, and never equal for two teams.
     pub fn version(&self) -> String {
-        format!("{}-{}", self.position.epoch, self.position.revision)
+        format!("{}-{:x}-{:x}", self.life, self.listings.fingerprint, self.shares.fingerprint)
+    }
+
+    pub fn host_count(&self) -> usize {
+        self.listings.host_count
+    }
+
+    /// How many projects have a listing.
+    pub fn project_count(&self) -> usize {
+        self.listings.project_count()
+    }
+
+    pub fn listing_count(&self) -> usize {
+        self.listings.listing_count()
+    }
+
+    pub fn has_host(&self, name: &str) -> bool {
+        self.listings.hosts.get(name).is_some_and(|host| host.row.is_some())
+    }
+
+    /// Whether any host has a listing of the project.
+    pub fn has_project(&self, project: &ProjectId) -> bool {
+        self.listings.hosts_by_project.contains_key(project.as_str())
+    }
+
+    /// The channel as the directory lists it, under whichever host.
+    pub fn listing(&self, id: &str) -> Option<Listing<'_>> {
+        self.listings.listing(id).map(|(_, listing)| listing)
     }
 
     /// By name.
     pub fn hosts(&self) -> &[HostView] {
-        &self.hosts
+        self.all_hosts.get_or_init(|| self.listings.hosts.values().filter_map(|host| self.view(host)).collect())
     }
 
     pub fn shares(&self) -> &[ShareView] {
-        &self.shares
+        self.all_shares.get_or_init(|| by_key(self.shares.shares.iter().map(|((_, key), share)| (key, share))))
+    }
+
+    /// The hosts that `scope` may see, by name. Their listings are not narrowed to it.
+    pub fn hosts_in(&self, scope: Scope<'_>) -> Vec<HostView> {
+        let index = &self.listings.hosts_by_project;
+        let names = scope.select(|first| index.range(Arc::<str>::from(first)..).map(|(project, it)| (&**project, it)));
+        let names: BTreeSet<&str> = names.flatten().map(|name| &**name).chain([scope.host]).collect();
+        let hosts = names.into_iter().filter_map(|name| self.view(self.listings.hosts.get(name)?));
+        hosts.filter(|host| host.is_in(scope)).collect()
+    }
+
+    pub fn shares_in(&self, scope: Scope<'_>) -> Vec<ShareView> {
+        let from = |first: &str| self.shares.shares.range((first.into(), "".into())..);
+        by_key(scope.select(|first| from(first).map(|((project, key), share)| (&**project, (key, share)))))
+    }
+
+    pub(super) fn view(&self, host: &Host) -> Option<HostView> {
+        let (name, row) = (host.name.clone(), host.row.clone()?);
+        Some(HostView { name, row, set: host.set.clone(), hidden: self.listings.hidden(host) })
     }
 }
 
-#[derive(Debug)]
+/// The same order on every gateway.
+fn by_key<'a>(shares: impl Iterator<Item = (&'a Arc<str>, &'a ShareView)>) -> Vec<ShareView> {
+    shares.collect::<BTreeMap<_, _>>().into_values().cloned().collect()
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Snapshot").field("version", &self.version()).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct HostView {
     pub name: Arc<str>,
     /// The host's row as JSON.
@@ -49,11 +121,26 @@ impl HostView {
 
     /// The same, joined by commas. While the host's set is unchanged this is one piece, compressed at most once.
     pub fn joined(&self) -> Arc<GzipPart> {
-        if self.hidden.is_empty() {
-            return self.set.joined.clone();
-        }
-        Arc::new(GzipPart::new(self.listings().map(|listing| listing.json).collect::<Vec<_>>().join(",")))
+        if self.hidden.is_empty() { self.set.joined.clone() } else { join(self.listings()) }
     }
+
+    /// Like [`HostView::joined`], with only what `scope` covers.
+    pub fn joined_in(&self, scope: Scope<'_>) -> Arc<GzipPart> {
+        if self.set.projects.iter().all(|project| scope.covers_listing(project.as_ref())) {
+            return self.joined();
+        }
+        join(self.listings().filter(|listing| scope.covers_listing(listing.project)))
+    }
+
+    pub(super) fn is_in(&self, scope: Scope<'_>) -> bool {
+        let covers = |project| scope.covers_listing(project);
+        let has_project = self.set.projects.iter().map(Option::as_ref).any(covers);
+        *self.name == *scope.host || has_project && self.listings().any(|listing| covers(listing.project))
+    }
+}
+
+fn join<'a>(listings: impl Iterator<Item = Listing<'a>>) -> Arc<GzipPart> {
+    Arc::new(GzipPart::new(listings.map(|listing| listing.json).collect::<Vec<_>>().join(",")))
 }
 
 #[derive(Clone, Debug)]

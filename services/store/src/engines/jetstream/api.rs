@@ -48,7 +48,7 @@ fn store_error(error: ApiError) -> StoreError {
 }
 
 /// `None` for the errors in `expected`.
-fn parse<T: DeserializeOwned>(message: &Message, expected: &[ErrorCode]) -> Result<Option<T>, StoreError> {
+pub(super) fn parse<T: DeserializeOwned>(message: &Message, expected: &[ErrorCode]) -> Result<Option<T>, StoreError> {
     match serde_json::from_slice(&message.payload) {
         Ok(Response::Ok(answer)) => Ok(Some(answer)),
         Ok(Response::Err { error }) if expected.contains(&error.error_code()) => Ok(None),

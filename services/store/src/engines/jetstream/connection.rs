@@ -57,6 +57,7 @@ pub(crate) struct JetStream {
     next_token: AtomicU64,
     waiting: Waiting,
     reports: Arc<Reports>,
+    pub(super) readers: super::records::Readers,
     pub(super) replicas: usize,
     pub(super) api_turns: Semaphore,
     pub(super) read_turns: Semaphore,
@@ -91,6 +92,7 @@ impl JetStream {
             next_token: AtomicU64::new(0),
             waiting,
             reports,
+            readers: Default::default(),
             replicas: replicas as usize,
             api_turns: Semaphore::new(MOST_API_REQUESTS),
             read_turns: Semaphore::new(MOST_READS),
@@ -187,6 +189,14 @@ impl JetStream {
             .map_err(|_| self.unavailable("takes no more requests"))?
             .map_err(|error| self.unavailable(error))?;
         Ok(reply)
+    }
+
+    /// Sends a request that has many answers.
+    pub(super) async fn request_many(&self, subject: String, payload: Bytes) -> Result<Subscriber, StoreError> {
+        let (inbox, stuck) = (self.client.new_inbox(), || self.unavailable("takes no more requests"));
+        let answers = self.subscribe(inbox.clone()).await.ok_or_else(stuck)?;
+        let queued = timeout(REQUEST_TIMEOUT, self.client.publish_with_reply(subject, inbox, payload)).await;
+        queued.map_err(|_| stuck())?.map(|()| answers).map_err(|error| self.unavailable(error))
     }
 
     /// Publishes without an answer, or does nothing while the connection is down.

@@ -52,6 +52,21 @@ const MIGRATIONS: &[&str] = &[
     DROP TABLE logs;
     ALTER TABLE teams_logs RENAME TO logs;
 ",
+    "
+    CREATE TABLE teams_records (
+        revision INTEGER PRIMARY KEY AUTOINCREMENT,
+        part TEXT NOT NULL,
+        key TEXT NOT NULL,
+        value BLOB NOT NULL,
+        UNIQUE (part, key)
+    ) STRICT;
+    -- The newest records may have been deleted, and their revisions must not be used again.
+    INSERT INTO sqlite_sequence SELECT 'teams_records', seq FROM sqlite_sequence WHERE name = 'records';
+    INSERT INTO teams_records SELECT revision, 'default', key, value FROM records;
+    DROP TABLE records;
+    ALTER TABLE teams_records RENAME TO records;
+    CREATE INDEX records_in_order ON records (part, revision);
+",
 ];
 
 pub fn migrate(database: &mut Connection) -> Result<(), StoreError> {
