@@ -100,6 +100,6 @@ impl Directory {
 
     #[deprecated = "use `Teams::revoke`"]
     pub async fn revoke(&self, revocation: &Revocation) -> Result<(), StoreError> {
-        self.teams.revoke(&self.team, revocation).await
+        self.teams.revoke(self.team(), revocation).await
     }
 }

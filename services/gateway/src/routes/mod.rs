@@ -2,6 +2,7 @@
 
 mod answer;
 mod body;
+mod changes;
 mod error;
 mod upgrade;
 mod writes;
@@ -34,6 +35,7 @@ pub fn router(gateway: Arc<GatewayState>) -> Router {
     let not_found = || async { HttpError::not_found() };
     Router::new()
         .route("/", get(answer::read))
+        .route("/changes", get(changes::read))
         .route("/hosts/{name}", put(writes::publish).delete(writes::unpublish))
         .route("/shares", post(writes::share))
         .route("/revocations", post(writes::revoke))
@@ -73,7 +75,7 @@ async fn admit(State(gateway): State<Arc<GatewayState>>, mut request: Request, n
 
 fn route_name(path: &str) -> &'static str {
     let first = path.split('/').nth(1).unwrap_or_default();
-    let known = ["hosts", "shares", "lobbies", "revocations"].into_iter().find(|route| *route == first);
+    let known = ["changes", "hosts", "shares", "lobbies", "revocations"].into_iter().find(|route| *route == first);
     known.unwrap_or(if path == "/" { "directory" } else { "other" })
 }
 

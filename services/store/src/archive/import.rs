@@ -62,7 +62,7 @@ pub async fn import(input: impl BufRead, store: &Store) -> Result<Counts, Archiv
                 added.shares += 1;
             }
             Item::Revocation(revocation) => {
-                Retry::within(TIMEOUT).run(|| store.teams().revoke(&directory.team, &revocation)).await?;
+                Retry::within(TIMEOUT).run(|| store.teams().revoke(directory.team(), &revocation)).await?;
                 added.revocations += 1;
             }
             Item::Log(log) if has_log(store, &log).await? => {}

@@ -23,7 +23,7 @@ use tokio::{sync::Notify, time::timeout};
 
 pub use self::{
     feed::{Cursor, Delta},
-    gzip::GzipPart,
+    gzip::{GzipPart, Spliced},
     loaded::TeamDirectory,
     publish::{Guard, Proposal, PublishError},
     scope::Scope,
@@ -49,7 +49,7 @@ type Copy = Follower<Replica>;
 
 /// One team's directory. It is loaded by the first call that needs it.
 pub struct Directory {
-    pub(crate) team: TeamId,
+    team: TeamId,
     records: Arc<dyn Records>,
     pub(crate) teams: Arc<Teams>,
     /// The copy of the team's present placement.
@@ -84,6 +84,10 @@ impl Directory {
             news: Notify::new(),
             upkeep: Upkeep::default(),
         }
+    }
+
+    pub fn team(&self) -> &TeamId {
+        &self.team
     }
 
     /// The directory with every write that was acknowledged before this call.

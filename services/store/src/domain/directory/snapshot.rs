@@ -14,6 +14,7 @@ use super::{
     set::{Listing, Set},
     state::{Host, State},
 };
+use crate::{domain::records::Revision, hash::digest};
 
 /// Making one costs nothing. Counts and look-ups are quick; what lists hosts grows with its answer, and belongs off
 /// the runtime's threads.
@@ -34,6 +35,19 @@ impl Snapshot {
     /// Equal on every gateway that has the same directory, and never equal for two teams.
     pub fn version(&self) -> String {
         format!("{}-{:x}-{:x}", self.life, self.listings.fingerprint, self.shares.fingerprint)
+    }
+
+    /// Like [`Snapshot::version`], but it changes only with what `scope` may see.
+    pub fn version_in(&self, scope: Scope<'_>) -> String {
+        let mut version = self.life.clone();
+        for host in self.hosts_in(scope) {
+            // Between two writes of a host, its listings can only be taken from it.
+            let taken = host.hidden.iter().filter_map(|id| host.set.find(id));
+            let taken = taken.filter(|listing| scope.covers_listing(listing.project)).count();
+            version += &format!("-{}.{taken}", host.revision);
+        }
+        self.shares_in(scope).iter().for_each(|share| version += &share.row);
+        digest(version.as_bytes())
     }
 
     pub fn host_count(&self) -> usize {
@@ -88,7 +102,7 @@ impl Snapshot {
 
     pub(super) fn view(&self, host: &Host) -> Option<HostView> {
         let (name, row) = (host.name.clone(), host.row.clone()?);
-        Some(HostView { name, row, set: host.set.clone(), hidden: self.listings.hidden(host) })
+        Some(HostView { name, row, revision: host.revision, set: host.set.clone(), hidden: self.listings.hidden(host) })
     }
 }
 
@@ -108,6 +122,7 @@ pub struct HostView {
     pub name: Arc<str>,
     /// The host's row as JSON.
     pub row: Arc<str>,
+    revision: Revision,
     pub(super) set: Arc<Set>,
     /// Ids in its set that a later publisher took.
     pub(super) hidden: HashSet<Arc<str>>,
