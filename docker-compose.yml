@@ -65,6 +65,7 @@ services:
       LOBBY_LOG:
       LOBBY_ADMIN_SECRET:
       LOBBY_TOKEN_KEY:
+      LOBBY_SLEEP_AFTER:
       OTEL_EXPORTER_OTLP_ENDPOINT:
       OTEL_TRACES_SAMPLER:
       OTEL_TRACES_SAMPLER_ARG:
@@ -138,6 +139,7 @@ services:
     environment:
       <<: *secret
       LOBBY_URL: http://haproxy:8787
+      LOBBY_ADMIN_SECRET:
     volumes: ["${LOAD_REPORTS:-./reports}:/reports"]
     # The folder may belong to Docker, which makes it as root, or to you. Only root can write to both.
     user: ${LOAD_USER:-0:0}

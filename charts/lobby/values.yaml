@@ -8,6 +8,7 @@ region: ""
 #
 #   name, region, weight, capacity   as in the shard file
 # Bundled:
+#   capacity               by default, the awake logs that bundled.nats has the storage and the memory for
 #   nodes: 3               NATS nodes: 1, 3 or 5. It cannot change later.
 #   domain: DOMAIN         other regions reach it at nats.DOMAIN and redis.DOMAIN
 #   stretchedOver: [...]   one NATS node in each of these three regions, at nats-REGION.DOMAIN
@@ -18,7 +19,8 @@ region: ""
 shards:
   - name: default
 
-# Projects whose id starts with `prefix` stay on the shards of `region`.
+# Projects whose id starts with `prefix` stay on the shards of `region`. With `team`, only that team's do.
+# With `team` and no `prefix`, all its projects do, and its hosts and listings too.
 pins: []
 
 # Each credential is a key of an existing Secret, and is unused while its name is empty.
@@ -46,6 +48,8 @@ gateway:
   # Flags of `lobby serve` without their dashes, such as `tailnet: example.ts.net`.
   settings:
     log-format: json
+  # When an idle log gives up its stream: auto, never, or a time such as 15m.
+  sleepAfter: auto
   # The time over which a stopping gateway closes its sockets. The grace period follows it.
   drainSeconds: 10
   # "[::]" in an IPv6 cluster.
@@ -95,10 +99,12 @@ bundled:
     image: {repository: nats, tag: 2.15.1-alpine, pullPolicy: IfNotPresent}
     # A duration such as 2m is faster, but a power failure may then lose acknowledged events.
     syncInterval: always
+    # Each Gi holds 100 awake logs. An upgrade alone cannot change it.
     storage: {size: 10Gi, className: ""}
     resources:
       requests: {cpu: 250m, memory: 512Mi}
-      limits: {memory: 2Gi}
+      # 8Mi for each awake log, which it takes only while events come.
+      limits: {memory: 8Gi}
     podAnnotations: {}
     nodeSelector: {}
     tolerations: []

@@ -28,6 +28,7 @@ tests:
       - {series: 'lobby_shard_up{instance="a", shard="eu", store="nats"}', values: 1x120}
       - {series: 'lobby_shard_up{instance="a", shard="eu", store="redis"}', values: 1x120}
       - {series: 'lobby_shard_streams{shard="eu"}', values: 1600x120}
+      - {series: 'lobby_shard_sleeping_logs{shard="eu"}', values: 100000x120}
       - {series: 'lobby_shard_capacity{shard="eu"}', values: 2000x120}
       - {series: 'lobby_shard_map_version{instance="a"}', values: 2x120}
       - {series: 'lobby_shard_map_version{instance="b"}', values: 1x3 2x116}

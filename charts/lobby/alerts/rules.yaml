@@ -117,7 +117,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Shard {{ $labels.shard }} holds {{ $value | humanizePercentage }} of the logs that it is meant for.
+          summary: Shard {{ $labels.shard }} has {{ $value | humanizePercentage }} of the awake logs that it is meant for.
           runbook: docs/runbook.md#lobbyshardnearcapacity
       - alert: LobbyShardMapsDiffer
         expr: max by (namespace, job) (lobby_shard_map_version) != min by (namespace, job) (lobby_shard_map_version)

@@ -12,6 +12,9 @@ bundled:
   existingSecret: lobby-passwords
   nats:
     storage: {size: 50Gi}
+    resources:
+      requests: {cpu: 1, memory: 4Gi}
+      limits: {memory: 16Gi}
 
 gateway:
   autoscaling: {enabled: true}

@@ -1,7 +1,7 @@
 {{/*
 The shards as this release sees them, as a JSON list. Each has `nats` (a list), `redis`, `replicas` and `files`.
 A bundled one also has:
-  bundled, natsName, redisName
+  bundled, capacity, natsName, redisName
   nodesHere, redisHere   what this release runs of it
   routes                 the host of each NATS node, as the other nodes reach it
   natsHost, redisHost    the names under which this release exposes it, if it does
@@ -45,6 +45,7 @@ A bundled one also has:
     {{- $shard = merge $shard (dict "bundled" true "nats" $nats "redis" $redis "replicas" $replicas "routes" $routes) }}
     {{- $shard = merge $shard (dict "natsName" $natsName "nodesHere" $nodesHere "natsHost" $natsHost) }}
     {{- $shard = merge $shard (dict "redisName" $redisName "redisHere" $here "redisHost" $redisHost) }}
+    {{- $_ := set $shard "capacity" (.capacity | default (include "lobby.capacity" (list $ $replicas) | int)) }}
     {{- if $tls }}
       {{- $ca := dict "name" $tls "key" "ca.crt" }}
       {{- $_ := set $shard "files" (dict "nats_ca" $ca "redis_ca" $ca) }}
@@ -80,7 +81,12 @@ A bundled one also has:
 {{ end }}
 {{- range .Values.pins -}}
 [[pin]]
-prefix = {{ .prefix | replace "${" "$${" | toRawJson }}
+{{- with .team }}
+team = {{ toRawJson . }}
+{{- end }}
+{{- with .prefix }}
+prefix = {{ . | replace "${" "$${" | toRawJson }}
+{{- end }}
 region = {{ toRawJson .region }}
 
 {{ end }}

@@ -48,14 +48,15 @@
   {{- $domains = append $domains .domain | compact }}
 {{- end }}
 
-{{- $prefixes := list }}
+{{- $pinned := list }}
 {{- range .Values.pins }}
-  {{- if has .prefix $prefixes }}
-    {{- $problems = append $problems (printf "%q is pinned twice" .prefix) }}
+  {{- $what := list (.prefix | quote) (empty .team | ternary "" (printf "the team %q" .team)) | compact | join " of " }}
+  {{- if has $what $pinned }}
+    {{- $problems = append $problems (printf "%s is pinned twice" $what) }}
   {{- end }}
-  {{- $prefixes = append $prefixes .prefix }}
+  {{- $pinned = append $pinned $what }}
   {{- if not (has .region $regions) }}
-    {{- $problems = append $problems (printf "%q is pinned to %q, where there is no shard" .prefix .region) }}
+    {{- $problems = append $problems (printf "%s is pinned to %q, where there is no shard" $what .region) }}
   {{- end }}
 {{- end }}
 

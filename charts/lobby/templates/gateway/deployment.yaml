@@ -52,6 +52,9 @@ spec:
             {{- include "lobby.secretVariable" (list $variable $secret.name $secret.key) | nindent 12 }}
             {{- end }}
             {{- end }}
+            {{- with $gateway.sleepAfter }}
+            - {name: LOBBY_SLEEP_AFTER, value: {{ quote . }}}
+            {{- end }}
             # `lobby import` copies its standard input to a temporary file.
             - {name: TMPDIR, value: /scratch}
             {{- include "lobby.storeVariables" . | nindent 12 }}

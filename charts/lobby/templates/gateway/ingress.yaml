@@ -12,6 +12,8 @@
 {{- else if eq $ingress.controller "haproxy" }}
 {{- /* Its timeout for WebSockets, timeout-tunnel, is an hour by default and has no annotation. */}}
 {{- $_ := set $forSockets "haproxy.org/load-balance" "uri" }}
+{{- /* GET /changes may wait 55 s, which is over its default of 50 s. */}}
+{{- $_ = set $forRequests "haproxy.org/timeout-server" "70s" }}
 {{- end }}
 # Controllers balance per Service. Sockets are hashed by path, and need one of their own: hashing every
 # request would send all reads of the directory to a single gateway.

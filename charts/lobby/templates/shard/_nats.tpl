@@ -14,8 +14,8 @@ tls { cert_file: "/etc/tls/tls.crt", key_file: "/etc/tls/tls.key" }
 {{- end }}
 jetstream {
   store_dir: "/data"
-  # Nine tenths of the volume, so that NATS refuses events before the disk does.
-  max_file_store: {{ $bundled.nats.storage.size | trimSuffix "Gi" | mul 921 }}MB
+  # Well below the volume's size, so that NATS refuses events before the disk does.
+  max_file_store: {{ include "lobby.maxFileStore" . }}MB
   sync_interval: {{ quote $bundled.nats.syncInterval }}
 }
 {{- if gt (len $shard.routes) 1 }}

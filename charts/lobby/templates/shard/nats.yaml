@@ -61,6 +61,10 @@ spec:
                 fieldRef: {fieldPath: metadata.name}
             {{- include "lobby.secretVariable" (list "CLIENT_SECRET" (include "lobby.storeSecret" $) "nats-password") | nindent 12 }}
             {{- include "lobby.secretVariable" (list "ROUTE_SECRET" (include "lobby.storeSecret" $) "route-password") | nindent 12 }}
+            {{- with include "lobby.natsMemory" $ }}
+            # Otherwise Go lets garbage double the heap, whatever the limit.
+            - {name: GOMEMLIMIT, value: {{ div (mul . 9) 10 }}MiB}
+            {{- end }}
             # NATS parses a variable as it does its file, so an unquoted 4e2… would be a broken number.
             - {name: CLIENT_PASSWORD, value: '"$(CLIENT_SECRET)"'}
             - {name: ROUTE_PASSWORD, value: '"$(ROUTE_SECRET)"'}
