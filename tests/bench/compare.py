@@ -50,8 +50,10 @@ SCENARIOS = {
 }
 
 
-def measure(side: str, scenario: Scenario, seconds: float | None, extra: str, nchan_workers: int) -> Report:
-    with fresh_stack() as stack:
+def measure(
+    side: str, scenario: Scenario, seconds: float | None, extra: str, nchan_workers: int = 1, gateway: str | None = None
+) -> Report:
+    with fresh_stack(gateway) as stack:
         stack.start(SIDES[side], nchan_workers)
         stack.load(WARM_UP)
         say("  " + " ".join(f"{role}={pid}" for role, pid in stack.roles))

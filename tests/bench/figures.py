@@ -2,11 +2,26 @@
 
 import statistics
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from servers import Report
 
 FRONTS = ("gateway", "nginx")
+
+
+@dataclass
+class Took:
+    seconds: float = 0
+
+
+@contextmanager
+def timed() -> Iterator[Took]:
+    took, started = Took(), time.monotonic()
+    yield took
+    took.seconds = time.monotonic() - started
 
 
 def total(report: Report, field: str, roles: Iterable[str] | None = None) -> float:
@@ -36,6 +51,10 @@ def spread(values: Sequence[float]) -> str:
 
 def ratio(value: float, base: float) -> str:
     return f"{value / base:.2f}x" if base > 0 else "none"
+
+
+def verdict(value: float, most: float) -> str:
+    return f"{most}, {'met' if value <= most else 'MISSED'}"
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

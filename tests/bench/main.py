@@ -12,7 +12,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 import growth
+import logs
+import release
 from compare import HEADLINE_SIDES, SCENARIOS, compare
+from directory import directory, tenants
 from figures import say
 from move import move
 from servers import SIDES, BenchError, file_limit, program
@@ -33,26 +36,62 @@ def count(text: str) -> int:
     return int(text)
 
 
+def binary(text: str) -> str:
+    if not (Path(text).is_file() and os.access(text, os.X_OK)):
+        raise argparse.ArgumentTypeError(f"{text} is no program")
+    return str(Path(text).resolve())
+
+
+# The options that each part takes, with their defaults.
+PARTS: dict[str, dict[str, object]] = {
+    "compare": {
+        "scenarios": list(SCENARIOS),
+        "sides": list(SIDES),
+        "runs": None,
+        "seconds": None,
+        "load": "",
+        "nchan_workers": 1,
+    },
+    "release": {"released": None, "scenarios": release.NAMES, "runs": 3, "seconds": None, "load": ""},
+    "growth": {"scenarios": list(growth.PARTS), "runs": 1},
+    "move": {"runs": 5},
+    "rest": {"size": 100000, "seconds": 45},
+    "wake": {"released": None, "runs": 9},
+    "aged": {"size": 20},
+    "directory": {"size": 10000},
+    "tenants": {"size": 100000},
+}
+
+
 def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("part", nargs="?", choices=("compare", "growth", "move"), default="compare", help="default: compare")
+    add("part", nargs="?", choices=PARTS, default="compare", help="default: compare")
+    add("--lobby", type=binary, metavar="PATH", help="the binary to measure; default: LOBBY_BIN, or a new build")
+    add("--released", type=binary, metavar="PATH", help="an optimised build of the release, for release and wake")
     add("--scenarios", metavar="A,B", help=f"of compare: {', '.join(SCENARIOS)}; of growth: {', '.join(growth.PARTS)}")
-    add("--runs", type=count, metavar="N", help="default: 5 for nchan, lobby and move, 3 for other sides, 1 for growth")
-    add = parser.add_argument_group("for compare only").add_argument
-    add("--sides", type=some_of(SIDES), metavar="A,B", help=f"{', '.join(SIDES)}; default: all")
-    add("--seconds", type=count, metavar="N", help="of each run; default: 1 to 16, by scenario")
+    add("--runs", type=count, metavar="N", help="of each side or step; default: 1 to 9, by part")
+    add("--seconds", type=count, metavar="N", help="of each run; default: 1 to 45, by part and scenario")
+    add("--size", type=count, metavar="N", help="logs in rest and aged, and hosts in directory and tenants")
     add("--load", metavar="FLAGS", help="more flags for lobby load, as in --load='--projects 50'")
+    add("--sides", type=some_of(SIDES), metavar="A,B", help=f"of compare: {', '.join(SIDES)}; default: all")
     add("--nchan-workers", type=count, metavar="N", help="default: 1")
     add("--check-options", action="store_true", help=argparse.SUPPRESS)
     chosen = parser.parse_args()
-    known: Collection[str] = {"compare": list(SCENARIOS), "growth": list(growth.PARTS), "move": ["move"]}[chosen.part]
-    try:
-        chosen.scenarios = some_of(known)(chosen.scenarios) if chosen.scenarios else list(known)
-    except argparse.ArgumentTypeError as error:
-        parser.error(f"argument --scenarios: {error}")
-    if chosen.part != "compare" and any((chosen.sides, chosen.seconds, chosen.load, chosen.nchan_workers)):
-        parser.error("--sides, --seconds, --load and --nchan-workers are for compare only")
+    defaults = PARTS[chosen.part]
+    for name in {name for taken in PARTS.values() for name in taken} - set(defaults):
+        if getattr(chosen, name):
+            parser.error(f"--{name.replace('_', '-')} does not apply to {chosen.part}")
+    if "released" in defaults and not chosen.released:
+        parser.error(f"{chosen.part} needs --released PATH")
+    if chosen.part in ("directory", "tenants") and (chosen.size or 100) < 100:
+        parser.error(f"{chosen.part} needs a --size of 100 or more")
+    if chosen.scenarios:
+        try:
+            chosen.scenarios = some_of(list(growth.PARTS if chosen.part == "growth" else SCENARIOS))(chosen.scenarios)
+        except argparse.ArgumentTypeError as error:
+            parser.error(f"argument --scenarios: {error}")
+    vars(chosen).update({name: default for name, default in defaults.items() if getattr(chosen, name) is None})
     return chosen
 
 
@@ -64,34 +103,53 @@ def version(name: str, flag: str) -> str:
     return f"{name} {found[0]}"
 
 
-def describe_machine() -> None:
+def describe_machine(with_nginx: bool) -> None:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     cores = f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
     print(f"{cores}, {memory:.0f} GiB, Linux {platform.release()}, file limit {file_limit():,}.")
     versions = [version(name, "--version") for name in ("lobby", "nats-server", "redis-server")]
-    print(f"{', '.join(versions)}, {version('nginx', '-v')}. Load average at the start: {os.getloadavg()[0]:.1f}.")
+    versions += [version("nginx", "-v")] if with_nginx else []
+    print(f"{', '.join(versions)}. Load average at the start: {os.getloadavg()[0]:.1f}.")
+
+
+def run(chosen: argparse.Namespace) -> bool:
+    match chosen.part:
+        case "compare":
+            runs = {side: chosen.runs or (5 if side in HEADLINE_SIDES else 3) for side in chosen.sides}
+            return compare(chosen.scenarios, runs, chosen.seconds, chosen.load, chosen.nchan_workers)
+        case "release":
+            release.release(chosen.released, chosen.scenarios, chosen.runs, chosen.seconds, chosen.load)
+        case "growth":
+            for name in chosen.scenarios:
+                growth.PARTS[name](chosen.runs)
+        case "move":
+            move(chosen.runs)
+        case "rest":
+            logs.rest(chosen.size, chosen.seconds)
+        case "wake":
+            logs.wake(chosen.released, chosen.runs)
+        case "aged":
+            logs.aged(chosen.size)
+        case "directory":
+            directory(chosen.size)
+        case "tenants":
+            tenants(chosen.size)
+    return True
 
 
 def main() -> int:
     chosen = options()
     if chosen.check_options:
+        print(chosen.part, chosen.lobby or os.environ.get("LOBBY_BIN", ""))
         return 0
     # Unwinding stops the servers.
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     started, passed = time.monotonic(), True
     try:
-        describe_machine()
-        if chosen.part == "compare":
-            sides = chosen.sides or list(SIDES)
-            runs = {side: chosen.runs or (5 if side in HEADLINE_SIDES else 3) for side in sides}
-            passed = compare(chosen.scenarios, runs, chosen.seconds, chosen.load or "", chosen.nchan_workers or 1)
-        elif chosen.part == "growth":
-            for name in chosen.scenarios:
-                growth.PARTS[name](chosen.runs or 1)
-        else:
-            move(chosen.runs or 5)
+        describe_machine(with_nginx=chosen.part == "compare")
+        passed = run(chosen)
     except BenchError as error:
         say(f"FAILED: {error}")
         passed = False

@@ -1,40 +1,33 @@
 """For how long a project's hosts wait while its full log moves to another shard."""
 
 import json
-import subprocess
 
 from figures import say, spread, table
-from servers import BenchError, Report, fetch, fresh_stack, program
+from servers import BenchError, Report, fresh_stack
 
 FULL_LOG = 2000
 
 
 def move_once(fsync: bool) -> Report:
     with fresh_stack() as stack:
-        shards = "".join(
-            f'[[shard]]\nname = "{name}"\nregion = "{name}"\n'
-            f'nats = "{stack.start_nats(1, fsync)}"\nredis = "{stack.start_redis()}"\n'
-            for name in ("here", "there")
-        )
-        config = stack.folder / "shards.toml"
+        config = stack.start_shards("here", "there", fsync=fsync)
+        shards = config.read_text()
 
         def pin_to(region: str) -> None:
             draft = config.with_suffix(".draft")
             draft.write_text(f'{shards}[[pin]]\nprefix = "load:"\nregion = "{region}"\n')
             draft.replace(config)
 
-        def holds_the_log(shard: int) -> bool:
-            return int(json.loads(fetch(f"{stack.monitors[shard]}/jsz"))["messages"]) >= FULL_LOG
+        def awake_logs() -> list[int]:
+            status = json.loads(stack.command("shards", "status", "--json", *stack.store_flags))
+            return [shard["streams"] for shard in status["shards"]]
 
         def move() -> None:
-            was_here = holds_the_log(0) and not holds_the_log(1)
+            before = awake_logs()
             pin_to("there")
-            command = [program("lobby"), "shards", "apply", "--config", str(config)]
-            moved = subprocess.run(
-                command, env=stack.environment, capture_output=True, text=True, timeout=60, check=False
-            )
-            if moved.returncode != 0 or not was_here or holds_the_log(0) or not holds_the_log(1):
-                raise BenchError(f"the log did not move: {moved.stderr.strip()}")
+            stack.command("shards", "apply", *stack.store_flags)
+            if (before, after := awake_logs()) != ([1, 0], [0, 1]):
+                raise BenchError(f"the log did not move: the shards had {before} logs, and have {after}")
 
         pin_to("here")
         stack.start_gateway("--config", str(config))

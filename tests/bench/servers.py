@@ -12,13 +12,14 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 Report = dict[str, Any]
 PATIENCE = 60
+LONGEST_COMMAND = 1800
 
 
 class BenchError(Exception):
@@ -68,8 +69,9 @@ def fetch(url: str, body: bytes | None = None) -> str:
 class Stack:
     """The processes of one side. Each has a role, under which its CPU time and memory are summed."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, gateway: str) -> None:
+        self.folder, self.gateway = folder, gateway
+        self.store_flags: tuple[str, ...] = ()
         self.processes: list[subprocess.Popen[bytes]] = []
         self.roles: list[tuple[str, int]] = []
         self.ports: set[int] = set()
@@ -80,7 +82,12 @@ class Stack:
         self.environment = {
             name: value for name, value in os.environ.items() if not name.startswith(("LOBBY_", "OTEL_"))
         }
-        self.environment["LOBBY_SECRET"] = secrets.token_hex(16)
+        self.secret = self.environment["LOBBY_SECRET"] = secrets.token_hex(16)
+
+    def allow_administration(self) -> str:
+        """Turns on tokens and teams for gateways that start later, and returns the administrator's secret."""
+        self.environment |= {name: secrets.token_hex(32) for name in ("LOBBY_TOKEN_KEY", "LOBBY_ADMIN_SECRET")}
+        return self.environment["LOBBY_ADMIN_SECRET"]
 
     def free_port(self) -> int:
         """Below the ports that the kernel hands out, which thousands of client sockets are about to take."""
@@ -140,11 +147,30 @@ class Stack:
         self.wait_until("NATS", lambda: all(fetch(f"{monitor}/healthz") for monitor in self.monitors))
         return ",".join(f"nats://127.0.0.1:{client}" for client, _, _ in ports)
 
+    def start_shards(self, *names: str, fsync: bool = False) -> Path:
+        """Returns their shard file. Each has one NATS node, and is in a region of its own name."""
+        entries = [
+            f'[[shard]]\nname = "{name}"\nregion = "{name}"\n'
+            f'nats = "{self.start_nats(1, fsync)}"\nredis = "{self.start_redis()}"\n'
+            for name in names
+        ]
+        config = self.folder / "shards.toml"
+        config.write_text("".join(entries))
+        return config
+
     def start_gateway(self, *store_flags: str) -> None:
         listen, admin = f"127.0.0.1:{self.free_port()}", f"127.0.0.1:{self.free_port()}"
-        self.spawn("gateway", program("lobby"), "serve", "--listen", listen, "--admin-listen", admin, *store_flags)
+        self.store_flags = self.store_flags or store_flags
+        self.spawn("gateway", self.gateway, "serve", "--listen", listen, "--admin-listen", admin, *store_flags)
         self.url, self.admin_url = f"http://{listen}", f"http://{admin}"
         self.wait_until("the gateway", lambda: fetch(f"{self.admin_url}/readyz") is not None)
+
+    def restart_gateway(self, *flags: str) -> None:
+        """The gateway is the process that started last."""
+        self.roles.pop()
+        with self.processes.pop() as gateway:
+            gateway.kill()
+        self.start_gateway(*self.store_flags, *flags)
 
     def start_nchan(self, redis: str | None, workers: int) -> None:
         port, config = self.free_port(), (Path(__file__).parent / "nginx.conf").read_text()
@@ -201,6 +227,42 @@ class Stack:
         report: Report = json.loads(output)
         return report
 
+    def command(self, *arguments: str) -> str:
+        """Runs `lobby`, and returns what it printed."""
+        command = [program("lobby"), *arguments]
+        ran = subprocess.run(
+            command, env=self.environment, capture_output=True, text=True, timeout=LONGEST_COMMAND, check=False
+        )
+        if ran.returncode != 0:
+            raise BenchError(f"lobby {' '.join(arguments[:2])}: {ran.stderr.strip()}")
+        return ran.stdout
+
+    def cpu_seconds(self, role: str | None = None) -> float:
+        """Of one role or of all, from each process's CPU clock. /proc counts in hundredths, too coarse for a request."""
+        return sum(time.clock_gettime(~pid << 3 | 2) for its_role, pid in self.roles if role in (None, its_role))
+
+    def memory(self, role: str) -> int:
+        """The proportional set size, in bytes."""
+        maps = [Path(f"/proc/{pid}/smaps_rollup").read_text() for its_role, pid in self.roles if its_role == role]
+        return sum(int(text.partition("\nPss:")[2].split()[0]) for text in maps) * 1024
+
+    def disk(self, part: str) -> int:
+        """The bytes that the file system gives to that folder of every NATS node's store."""
+        blocks = 0
+        for folder, _, files in (found for top in self.folder.glob(f"nats-*/{part}") for found in os.walk(top)):
+            for name in [".", *files]:
+                with suppress(FileNotFoundError):
+                    blocks += Path(folder, name).stat().st_blocks
+        return blocks * 512
+
+    def jetstream(self, node: int, query: str = "") -> Report:
+        report: Report = json.loads(fetch(f"{self.monitors[node]}/jsz?{query}"))
+        return report
+
+    def heap(self) -> float:
+        """The bytes that the NATS nodes' last garbage collections kept. Go plans the next for twice that."""
+        return sum(float(json.loads(fetch(f"{node}/debug/vars"))["memstats"]["NextGC"]) for node in self.monitors) / 2
+
     def metric(self, name: str) -> float:
         lines = fetch(f"{self.admin_url}/metrics").splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))
@@ -216,13 +278,13 @@ class Stack:
 
 
 @contextmanager
-def fresh_stack() -> Iterator[Stack]:
+def fresh_stack(gateway: str | None = None) -> Iterator[Stack]:
     """Stops everything at the end. After an error the servers' logs stay, and the error says where."""
-    stack = Stack(Path(tempfile.mkdtemp(prefix="bench.", dir=os.environ["BENCH_WORK"])))
+    stack = Stack(Path(tempfile.mkdtemp(prefix="bench.", dir=os.environ["BENCH_WORK"])), gateway or program("lobby"))
     failed = False
     try:
         yield stack
-    except BenchError as error:
+    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
         failed = True
         raise BenchError(f"{error} (logs: {stack.folder})") from error
     finally:
