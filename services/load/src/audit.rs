@@ -10,7 +10,7 @@ use tokio_tungstenite::tungstenite::Message;
 
 use crate::{
     checks::{history::Audit, violation::Violation},
-    fleet::Fleet,
+    fleet::{Fleet, retry},
     workload::MOST_EVENTS,
 };
 
@@ -25,7 +25,7 @@ pub async fn conclude(fleet: &Fleet) -> u64 {
             return 0;
         }
         let time_left = deadline.saturating_duration_since(Instant::now());
-        let reading = fleet.retry(time_left, |client| read_log(fleet, client, project));
+        let reading = retry(fleet.clients_of(project), time_left, |client| read_log(fleet, client, project));
         let audit = match timeout_at(deadline + Duration::from_secs(1), reading).await {
             Ok(read) => read.map_err(|failure| failure.to_string()),
             Err(_) => Err("the time to settle ran out".into()),

@@ -117,7 +117,7 @@ impl SimulatedHost {
         let (mut backoff, mut replaced, mut wanted_since) = (BACKOFF.build(), None, Instant::now());
         for turn in self.project + self.index.. {
             let mut online = None;
-            let end = match fleet.client(turn).open(&fleet.ids[self.project]).await {
+            let end = match fleet.client_of(self.project, turn).open(&fleet.ids[self.project]).await {
                 Ok(mut socket) => {
                     let on_synced = || {
                         (place_in_queue, replaced, backoff) = (None, None, BACKOFF.build());

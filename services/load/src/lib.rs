@@ -15,6 +15,7 @@ mod released;
 mod report;
 mod run;
 mod schedule;
+mod tenants;
 mod usage;
 mod workload;
 

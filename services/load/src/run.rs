@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use lobby_host::Credential;
+use lobby_host::{Client, Credential, Method};
 use lobby_protocol::ProjectId;
 use parking_lot::Mutex;
 use tokio::{
@@ -22,7 +22,7 @@ use crate::{
     host::{Arrival, Command, SimulatedHost},
     recorder::Sample,
     report::{Measured, Report},
-    schedule, usage,
+    schedule, tenants, usage,
     workload::{Peer, Scenario, Workload},
 };
 
@@ -33,7 +33,7 @@ const FILL_WINDOW: usize = 16;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Progress {
-    /// `filling`, `publishing`, `connecting`, `sending`, `settling` or `checking` has begun.
+    /// `creating`, `filling`, `publishing`, `connecting`, `sending`, `settling` or `checking` has begun.
     Phase(&'static str),
     /// One more second was measured.
     Sample(Sample),
@@ -68,7 +68,11 @@ pub async fn run(
 async fn probe(fleet: &Fleet) -> Result<(), Error> {
     let id = format!("{}{}", fleet.workload.prefix, fleet.run);
     let project = ProjectId::new(&id).map_err(|error| Error::BadPlan(error.to_string()))?;
-    let answers = join_all(fleet.clients.iter().map(|client| client.open(&project))).await;
+    let ask = async |client: &Client| match fleet.workload.scenario {
+        Scenario::Tenants => client.call(Method::GET, "/teams", None).await.map(drop),
+        _ => client.open(&project).await.map(drop),
+    };
+    let answers = join_all(fleet.clients.iter().map(ask)).await;
     let failures: Vec<_> = answers.into_iter().filter_map(Result::err).collect();
     let nobody_answers = failures.iter().filter(|failure| failure.status().is_none()).count() == fleet.clients.len();
     match failures.into_iter().find(|failure| nobody_answers || is_final(failure)) {
@@ -98,6 +102,10 @@ impl Run<'_> {
     async fn prepare_and_measure(&mut self) -> Result<Measured, Error> {
         let (fleet, stop, progress) = (self.fleet, self.stop, self.progress);
         let before = usage::read_all(&fleet.workload.watch)?;
+        if fleet.workload.scenario == Scenario::Tenants {
+            self.enter("creating");
+            stop.run_until_cancelled(tenants::create(fleet)).await.ok_or(Error::Interrupted)??;
+        }
         if fleet.workload.scenario == Scenario::Directory {
             self.enter("publishing");
             stop.run_until_cancelled(reads::publish(fleet)).await.ok_or(Error::Interrupted)??;
@@ -281,6 +289,9 @@ impl Run<'_> {
             }
             if workload.scenario == Scenario::Mix {
                 self.tasks.spawn(sync::keep_syncing(fleet.clone(), project, index));
+            } else if workload.scenario == Scenario::Tenants {
+                self.tasks.spawn(tenants::keep_publishing(fleet.clone(), project, index));
+                self.tasks.spawn(tenants::keep_following(fleet.clone(), project, index));
             }
         }
         let schedule = (workload.rate > 0).then(|| {
@@ -331,6 +342,10 @@ impl Run<'_> {
         let left = directory::withdraw(fleet, published).await;
         if left > 0 {
             fleet.recorder.setback(&format!("up to {left} hosts named load-{}-* are left in the directory", fleet.run));
+        }
+        let left = if workload.scenario == Scenario::Tenants { tenants::remove(fleet).await } else { 0 };
+        if left > 0 {
+            fleet.recorder.setback(&format!("up to {left} teams named load-{}-* are left", fleet.run));
         }
         Ok(Report::new(fleet, measured?, audited, self.violations))
     }

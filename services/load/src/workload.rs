@@ -24,6 +24,8 @@ pub enum Scenario {
     Storm,
     Gather,
     Directory,
+    /// Makes a team for each project, so it takes the administrator's secret.
+    Tenants,
 }
 
 impl Scenario {
@@ -37,6 +39,7 @@ impl Scenario {
         Self::Storm,
         Self::Gather,
         Self::Directory,
+        Self::Tenants,
     ];
 
     fn words(self) -> (&'static str, &'static str) {
@@ -50,6 +53,9 @@ impl Scenario {
             Self::Storm => ("storm", "2,000 hosts lose their sockets at once and resume, while events flow"),
             Self::Gather => ("gather", "2,000 people join one lobby, while events flow"),
             Self::Directory => ("directory", "Reads of a directory with 5,000 listings"),
+            Self::Tenants => {
+                ("tenants", "20 new teams of 5 hosts, all with the same names: events, and the change feed")
+            }
         }
     }
 
@@ -133,7 +139,7 @@ impl Workload {
             Scenario::Replay => (1, 100, 0, 0),
             Scenario::Paced | Scenario::Storm => (200, 10, 400, 0),
             Scenario::Idle => (1000, 10, 0, 0),
-            Scenario::Mix => (20, 5, 100, 0),
+            Scenario::Mix | Scenario::Tenants => (20, 5, 100, 0),
             Scenario::Gather => (1, 2000, 20, 0),
             Scenario::Directory => (0, 0, 0, 1),
         };
@@ -151,7 +157,7 @@ impl Workload {
             retain_events: MOST_EVENTS,
             listings: if scenario == Scenario::Directory { 5000 } else { 0 },
             event_bytes: 600,
-            presence: matches!(scenario, Scenario::Mix | Scenario::Storm | Scenario::Gather),
+            presence: matches!(scenario, Scenario::Mix | Scenario::Storm | Scenario::Gather | Scenario::Tenants),
             deltas: true,
             ping: Duration::from_secs(if scenario == Scenario::Mix { 2 } else { 30 }),
             prefix: "load:".into(),
@@ -162,6 +168,13 @@ impl Workload {
 
     pub fn sockets(&self) -> usize {
         self.projects.saturating_mul(self.hosts)
+    }
+
+    /// Sockets and HTTP connections together.
+    pub fn connections(&self) -> usize {
+        // A host follows the feed and publishes, and may keep a connection to each gateway for both.
+        let each = if self.scenario == Scenario::Tenants { 1 + 2 * self.urls.len() } else { 1 };
+        self.sockets().saturating_mul(each)
     }
 
     /// Names everything that is wrong with the workload at once.
@@ -184,6 +197,7 @@ impl Workload {
         }
         let is_a_span = |span: Duration| (Duration::from_millis(10)..=DAY).contains(&span);
         let has_hosts = self.scenario != Scenario::Directory;
+        let keeps_copies = matches!(self.scenario, Scenario::Mix | Scenario::Tenants);
         let needs_lobby = self.presence || usual.presence || !has_hosts;
         let bytes_in_flight = self.projects.saturating_mul(self.in_flight).saturating_mul(self.event_bytes);
         let watched: HashSet<_> = self.watch.iter().map(|(_, pid)| pid).collect();
@@ -194,7 +208,7 @@ impl Workload {
             (self.backlog <= 1_000_000, "backlog must be at most 1000000".into()),
             (self.backlog >= usual.backlog.min(1), "replay needs a backlog".into()),
             (has_hosts || (self.backlog == 0 && !self.presence), "directory has no backlog or presence".into()),
-            (self.scenario != Scenario::Mix || self.hosts <= 1000, "mix takes at most 1000 hosts a project".into()),
+            (!keeps_copies || self.hosts <= 1000, format!("{} takes at most 1000 hosts a project", self.scenario)),
             (
                 (LEAST_EVENT_BYTES..=256 << 10).contains(&self.event_bytes),
                 format!("event-bytes must be from {LEAST_EVENT_BYTES} to {}", 256 << 10),

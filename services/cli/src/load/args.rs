@@ -23,7 +23,7 @@ pub struct LoadArgs {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     settle: Option<Duration>,
 
-    /// Number of projects
+    /// Number of projects; in tenants, of teams with one each
     #[arg(long, value_name = "N")]
     projects: Option<usize>,
 
@@ -31,7 +31,7 @@ pub struct LoadArgs {
     #[arg(long, value_name = "N")]
     hosts: Option<usize>,
 
-    /// Events a second over all projects (paced, mix, storm, gather)
+    /// Events a second over all projects (paced, mix, storm, gather, tenants)
     #[arg(long, value_name = "N")]
     rate: Option<u32>,
 
@@ -55,7 +55,7 @@ pub struct LoadArgs {
     #[arg(long, value_name = "N")]
     event_bytes: Option<usize>,
 
-    /// Give every host a presence, as mix, storm and gather always do
+    /// Give every host a presence, as mix, storm, gather and tenants always do
     #[arg(long)]
     presence: bool,
 

@@ -10,12 +10,12 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use lobby_host::Credential;
-use lobby_load::{Peer, Progress};
+use lobby_load::{Peer, Progress, Scenario};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::output::remark;
+use crate::{output::remark, secret::from_env, tokens::ADMIN_VARIABLE};
 
 /// Files that a run needs beside its hosts' sockets.
 const SPARE_FILES: u64 = 64;
@@ -29,8 +29,13 @@ pub enum Command {
 pub async fn run(Command::Load(args): Command) -> anyhow::Result<()> {
     let workload = args.workload();
     workload.check()?;
-    allow_files(workload.sockets() as u64 + SPARE_FILES)?;
-    let secret = if workload.peer == Peer::Nchan { "none".into() } else { args.secret.for_client()? };
+    allow_files(workload.connections() as u64 + SPARE_FILES)?;
+    let secret = match (workload.peer, workload.scenario) {
+        (Peer::Nchan, _) => "none".into(),
+        (_, Scenario::Tenants) => from_env(ADMIN_VARIABLE)?
+            .context("tenants makes teams, so set LOBBY_ADMIN_SECRET to the one that the gateways have")?,
+        _ => args.secret.for_client()?,
+    };
     let cannot_write = || format!("cannot write the report to {}", args.report.clone().unwrap_or_default().display());
     args.report.as_deref().map(try_writing).transpose().with_context(cannot_write)?;
 

@@ -36,6 +36,8 @@ pub enum Violation {
     Behind { host: usize, cursor: Seq, last: Seq },
     #[error("foreign: host {host} got an event that is damaged, or that nobody in its project sent")]
     Foreign { host: usize },
+    #[error("foreign: host {host} read a row or a listing that nobody in its team published")]
+    ForeignRow { host: usize },
     #[error("roster: host {host} ended with another roster than the people who are there")]
     WrongPresence { host: usize },
     #[error("directory: host {host} ended with another copy than what was published")]
