@@ -1,79 +1,129 @@
-use std::{
-    collections::HashSet,
-    io::{BufRead, Read},
+use std::{io::BufRead, sync::Arc};
+
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+
+use super::{
+    ArchiveError, Counts, TIMEOUT,
+    reader::{Item, Reader},
 };
-
-use lobby_protocol::{ProjectId, directory::HostName, json::Object};
-use serde_json::value::RawValue;
-
-use super::{ArchiveError, Counts, FORMAT, Line, TIMEOUT, Verbatim};
 use crate::{
     Retry, StoreError,
     domain::{
-        directory::{PublishError, Revocation},
-        log::{Stored, WholeLog},
+        directory::{PublishError, Snapshot, TeamDirectory},
+        log::WholeLog,
+        teams::Team,
     },
     store::Store,
 };
 
-const MOST_LINE_BYTES: u64 = 1 << 30;
+const MOST_AT_ONCE: usize = 64;
+/// One item may be larger, and is then stored alone.
+const MOST_BYTES_AT_ONCE: usize = 64 << 20;
 
-enum Item {
-    Host { name: HostName, row: String, channels: String },
-    Share { project: String, person: String, row: String },
-    Revocation(Revocation),
-    Log(WholeLog),
-}
-
-/// Reads a whole export without storing anything. With a `store`, also checks that none of its logs is in the way.
+/// Reads a whole export without storing anything. With a `store`, also checks that none of its teams or logs is in
+/// the way.
 pub async fn check(input: impl BufRead, store: Option<&Store>) -> Result<Counts, ArchiveError> {
-    let mut reader = Reader::new(input);
-    while let Some(item) = reader.item()? {
-        if let (Item::Log(log), Some(store)) = (item, store) {
-            has_log(store, &log).await?;
-        }
-    }
-    Ok(reader.counts)
+    check_team(input, None, store).await
 }
 
-/// Stores an export that [`check`] has passed. Logs and hosts that the store has already are left as they are, so
-/// it can be run again after a failure. Returns how much was added.
-pub async fn import(input: impl BufRead, store: &Store) -> Result<Counts, ArchiveError> {
-    let (mut reader, mut added, directory) = (Reader::new(input), Counts::default(), store.directory());
-    let before = Retry::within(TIMEOUT).run(|| directory.read()).await?;
+/// Like [`check`], but with the name of a team, only that team is counted and compared with the store.
+pub async fn check_team(
+    input: impl BufRead,
+    only: Option<&str>,
+    store: Option<&Store>,
+) -> Result<Counts, ArchiveError> {
+    let (mut reader, mut work) = (Reader::new(input, only), Work::default());
+    if let Some(store) = store {
+        Retry::within(TIMEOUT).run(|| store.teams().refresh_registry()).await?;
+    }
     while let Some(item) = reader.item()? {
+        let (bytes, counts) = (item.bytes(), item.counts());
+        let compare = async move {
+            match (item, store) {
+                (Item::Log(log), Some(store)) => has_log(store, &log).await.map(|_| counts),
+                (Item::Team { team, .. }, Some(store)) => has_team(store, &team).map(|_| counts),
+                _ => Ok(counts),
+            }
+        };
+        work.begin(bytes, compare).await?;
+    }
+    Ok(work.finish().await?)
+}
+
+/// Stores an export that [`check`] has passed. Teams, logs and hosts that the store has already are left as they are,
+/// so it can be run again after a failure. Returns how much was added.
+pub async fn import(input: impl BufRead, store: &Store) -> Result<Counts, ArchiveError> {
+    import_team(input, None, store).await
+}
+
+/// Like [`import`], but with the name of a team, only that team.
+pub async fn import_team(input: impl BufRead, only: Option<&str>, store: &Store) -> Result<Counts, ArchiveError> {
+    let (mut reader, mut work, mut target) = (Reader::new(input, only), Work::default(), None::<Target>);
+    Retry::within(TIMEOUT).run(|| store.teams().refresh_registry()).await?;
+    while let Some(item) = reader.item()? {
+        if let Item::Team { team, secrets, revocations } = &item {
+            let is_new = !has_team(store, team)?;
+            work.beside(Retry::within(TIMEOUT).run(|| store.teams().restore(team, secrets, revocations))).await?;
+            work.done += Counts { teams: is_new.into(), ..item.counts() };
+            continue;
+        }
+        let into = match target.take().filter(|target| *target.directory.team() == reader.team) {
+            Some(same_team) => same_team,
+            None => work.beside(Target::read(store.directory_of(&reader.team))).await?,
+        };
+        work.begin(item.bytes(), target.insert(into).clone().add(store, item)).await?;
+    }
+    Ok(work.finish().await?)
+}
+
+/// A team's directory, and what it had before the import.
+#[derive(Clone)]
+struct Target {
+    directory: TeamDirectory,
+    before: Arc<Snapshot>,
+}
+
+impl Target {
+    async fn read(directory: TeamDirectory) -> Result<Self, StoreError> {
+        Ok(Self { before: Retry::within(TIMEOUT).run(|| directory.read()).await?, directory })
+    }
+
+    /// Returns what it added.
+    async fn add(self, store: &Store, item: Item) -> Result<Counts, StoreError> {
+        let (Self { directory, before }, counts, mut retry) = (self, item.counts(), Retry::within(TIMEOUT));
         match item {
-            Item::Host { name, .. }
-                if before.hosts().binary_search_by(|host| (*host.name).cmp(name.as_str())).is_ok() => {}
+            Item::Team { .. } => return Ok(Counts::default()),
+            Item::Host { name, .. } if before.has_host(name.as_str()) => return Ok(Counts::default()),
             Item::Host { name, row, channels } => {
                 let publish = || async {
-                    directory.replace(&name, Some(row.clone()), channels.clone(), &|_| Ok(())).await.map_err(|error| {
-                        match error {
-                            PublishError::Store(error) => error,
-                            PublishError::Forbidden(reason) => StoreError::Refused(reason),
-                        }
-                    })
+                    match directory.replace(&name, Some(row.clone()), channels.clone(), &|_| Ok(())).await {
+                        Ok(()) => Ok(()),
+                        Err(PublishError::Store(error)) => Err(error),
+                        Err(PublishError::Forbidden(reason)) => Err(StoreError::Refused(reason)),
+                    }
                 };
-                Retry::within(TIMEOUT).run(publish).await?;
-                added.hosts += 1;
+                retry.run(publish).await?;
             }
             Item::Share { project, person, row } => {
-                Retry::within(TIMEOUT).run(|| directory.put_share(&project, &person, Some(row.clone()))).await?;
-                added.shares += 1;
+                retry.run(|| directory.put_share(&project, &person, Some(row.clone()))).await?;
             }
-            Item::Revocation(revocation) => {
-                Retry::within(TIMEOUT).run(|| store.teams().revoke(directory.team(), &revocation)).await?;
-                added.revocations += 1;
-            }
-            Item::Log(log) if has_log(store, &log).await? => {}
-            Item::Log(log) => {
-                added.logs += 1;
-                added.events += log.events.len() as u64;
-                store.restore(log).await?;
-            }
+            Item::Revocation(revocation) => retry.run(|| store.teams().revoke(directory.team(), &revocation)).await?,
+            Item::Log(log) if has_log(store, &log).await? => return Ok(Counts::default()),
+            Item::Log(log) => store.restore(log).await?,
         }
+        Ok(counts)
     }
-    Ok(added)
+}
+
+/// Whether the store has this very team. Another team of its name is an error.
+fn has_team(store: &Store, team: &Team) -> Result<bool, StoreError> {
+    match store.teams().named(team.id.name()) {
+        Some(other) if other.id != team.id => Err(StoreError::Refused(format!(
+            "the store already has another team \"{}\"; remove that one first",
+            team.id.name()
+        ))),
+        _ => Ok(store.teams().record(&team.id).is_some()),
+    }
 }
 
 /// Whether the store has this very log. Another log of the project is an error.
@@ -89,128 +139,52 @@ async fn has_log(store: &Store, log: &WholeLog) -> Result<bool, StoreError> {
     }
 }
 
-struct Reader<R> {
-    input: R,
-    number: u64,
-    has_begun: bool,
-    peeked: Option<Line>,
-    counts: Counts,
-    projects: HashSet<ProjectId>,
+/// Items that are being stored or checked side by side.
+#[derive(Default)]
+struct Work<'a> {
+    running: FuturesUnordered<BoxFuture<'a, (usize, Result<Counts, StoreError>)>>,
+    bytes: usize,
+    done: Counts,
 }
 
-impl<R: BufRead> Reader<R> {
-    fn new(input: R) -> Self {
-        Self { input, number: 0, has_begun: false, peeked: None, counts: Counts::default(), projects: HashSet::new() }
-    }
-
-    fn wrong(&self, problem: impl std::fmt::Display) -> ArchiveError {
-        ArchiveError::Line {
-            line: self.number.max(1),
-            problem: lobby_protocol::text::one_line(&problem.to_string(), 200),
+impl<'a> Work<'a> {
+    async fn begin(
+        &mut self,
+        bytes: usize,
+        task: impl Future<Output = Result<Counts, StoreError>> + Send + 'a,
+    ) -> Result<(), StoreError> {
+        self.running.push(Box::pin(async move { (bytes, task.await) }));
+        self.bytes += bytes;
+        while self.running.len() >= MOST_AT_ONCE || self.bytes > MOST_BYTES_AT_ONCE {
+            self.finish_one().await?;
         }
+        Ok(())
     }
 
-    /// The next line that is not blank.
-    fn text(&mut self) -> Result<Option<String>, ArchiveError> {
+    /// Waits for `other` without letting the running items stall.
+    async fn beside<T>(&mut self, other: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+        let mut other = std::pin::pin!(other);
         loop {
-            let mut bytes = Vec::new();
-            if (&mut self.input).take(MOST_LINE_BYTES).read_until(b'\n', &mut bytes)? == 0 {
-                return Ok(None);
-            }
-            self.number += 1;
-            let text = str::from_utf8(&bytes).map_err(|_| self.wrong("this is not UTF-8, as an export is"))?;
-            match text.trim_start_matches('\u{feff}').trim_ascii() {
-                "" => {}
-                text => return Ok(Some(text.into())),
+            let is_busy = !self.running.is_empty();
+            tokio::select! {
+                outcome = &mut other => return outcome,
+                outcome = self.finish_one(), if is_busy => outcome?,
             }
         }
     }
 
-    fn line(&mut self) -> Result<Line, ArchiveError> {
-        if let Some(line) = self.peeked.take() {
-            return Ok(line);
+    async fn finish_one(&mut self) -> Result<(), StoreError> {
+        if let Some((bytes, counts)) = self.running.next().await {
+            self.bytes -= bytes;
+            self.done += counts?;
         }
-        if !std::mem::replace(&mut self.has_begun, true) {
-            match self.text()?.and_then(|text| serde_json::from_str(&text).ok()) {
-                Some(Line::LobbyExport { format: ..=FORMAT }) => {}
-                Some(Line::LobbyExport { format }) => {
-                    return Err(StoreError::newer_format("the export", format, FORMAT).into());
-                }
-                _ => return Err(self.wrong("this is not a file from \"lobby export\"")),
-            }
-        }
-        let text = self.text()?.ok_or_else(|| self.wrong("the export was cut short after this line"))?;
-        let line = serde_json::from_str(&text).map_err(|error| {
-            // The parser sees one line, and calls it line 1.
-            self.wrong(format!("cannot be read ({})", error.to_string().replace(" at line 1 column ", " at column ")))
-        })?;
-        self.counts.count(&line);
-        Ok(line)
+        Ok(())
     }
 
-    fn object<'a>(&self, json: &'a str) -> Result<Object<'a>, ArchiveError> {
-        Object::parse_at_any_depth(json).map_err(|error| self.wrong(format!("a value {error}")))
-    }
-
-    fn item(&mut self) -> Result<Option<Item>, ArchiveError> {
-        Ok(Some(match self.line()? {
-            Line::Host { name, row: Verbatim(row), channels: Verbatim(channels) } => {
-                self.object(&row)?;
-                for listing in serde_json::from_str::<Vec<&RawValue>>(&channels).map_err(|error| self.wrong(error))? {
-                    self.object(listing.get())?.identity("id").ok_or_else(|| self.wrong("a listing has no id"))?;
-                }
-                Item::Host { name: HostName::new(&name).map_err(|error| self.wrong(error))?, row, channels }
-            }
-            Line::Share(Verbatim(row)) => {
-                let share = self.object(&row)?;
-                let field = |name| {
-                    share.text(name).map(String::from).ok_or_else(|| self.wrong(format!("a share has no {name}")))
-                };
-                Item::Share { project: field("project")?, person: field("person")?, row }
-            }
-            Line::Revocation(revocation) => Item::Revocation(revocation),
-            Line::Log { project, last, .. }
-                if !(1..1 << 53).contains(&last) || !self.projects.insert(project.clone()) =>
-            {
-                return Err(self.wrong("this log is there twice, or its last seq is impossible"));
-            }
-            Line::Log { project, epoch, last } => {
-                Item::Log(WholeLog { lobby: (&project).into(), epoch, last, events: self.events(last)? })
-            }
-            Line::End(counts) if counts != self.counts => return Err(self.wrong("lines are missing, or were added")),
-            Line::End(_) if self.text()?.is_none() => return Ok(None),
-            Line::End(_) | Line::Event { .. } | Line::LobbyExport { .. } => {
-                return Err(self.wrong("this line is out of place"));
-            }
-        }))
-    }
-
-    fn events(&mut self, last: u64) -> Result<Vec<Stored>, ArchiveError> {
-        let mut events: Vec<Stored> = Vec::new();
-        loop {
-            match self.line()? {
-                Line::Event { seq, .. }
-                    if !(1..=last).contains(&seq) || events.last().is_some_and(|before| before.seq + 1 != seq) =>
-                {
-                    return Err(self.wrong(format!("seq {seq} does not follow the event before it")));
-                }
-                Line::Event { seq, received, event: Verbatim(event) } => {
-                    self.object(&event)?;
-                    events.push(Stored {
-                        seq,
-                        received_ms: received.min(i64::MAX as u64),
-                        json: event.into(),
-                        id: None,
-                    });
-                }
-                _ if events.last().is_some_and(|event| event.seq != last) => {
-                    return Err(self.wrong("the log before this line lacks its newest events"));
-                }
-                other => {
-                    self.peeked = Some(other);
-                    return Ok(events);
-                }
-            }
+    async fn finish(mut self) -> Result<Counts, StoreError> {
+        while !self.running.is_empty() {
+            self.finish_one().await?;
         }
+        Ok(self.done)
     }
 }

@@ -1,19 +1,24 @@
-//! Exports: the directory, shares, revocations and logs as JSON Lines, which any store can import.
+//! Exports: teams with their directories, revocations and logs as JSON Lines, which any store can import.
 
 mod export;
 mod import;
+mod reader;
 
 use lobby_protocol::{Epoch, ProjectId, Seq};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::{
-    export::export,
-    import::{check, import},
+    export::{export, export_team},
+    import::{check, check_team, import, import_team},
 };
-use crate::{StoreError, domain::directory::Revocation};
+use crate::{
+    StoreError,
+    domain::teams::{Revocation, SecretDigest, Team},
+};
 
-const FORMAT: u32 = 1;
+/// An export without a team's line has format 1, which the first release can import.
+const FORMAT: u32 = 2;
 /// How long a store may be away before the command gives up.
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 
@@ -24,6 +29,11 @@ enum Line {
     /// Comes first.
     LobbyExport {
         format: u32,
+    },
+    /// The lines up to the next such one are this team's, its revocations first. Those before any are `default`'s.
+    Team {
+        team: Team,
+        secrets: Vec<SecretDigest>,
     },
     Host {
         name: String,
@@ -71,6 +81,9 @@ impl<'de> Deserialize<'de> for Verbatim {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
+    /// With `default` only if it has quotas.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub teams: u64,
     pub hosts: u64,
     pub shares: u64,
     pub revocations: u64,
@@ -78,9 +91,25 @@ pub struct Counts {
     pub events: u64,
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, Self { teams, hosts, shares, revocations, logs, events }: Self) {
+        self.teams += teams;
+        self.hosts += hosts;
+        self.shares += shares;
+        self.revocations += revocations;
+        self.logs += logs;
+        self.events += events;
+    }
+}
+
 impl Counts {
     fn count(&mut self, line: &Line) {
         match line {
+            Line::Team { .. } => self.teams += 1,
             Line::Host { .. } => self.hosts += 1,
             Line::Share(_) => self.shares += 1,
             Line::Revocation(_) => self.revocations += 1,

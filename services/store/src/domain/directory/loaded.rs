@@ -10,6 +10,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Directory, Snapshot, upkeep};
@@ -22,6 +26,7 @@ use crate::domain::{
 /// Longer than the gap between two requests of a host that follows the changes.
 const IDLE_AFTER: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_secs(5);
+const REST: Duration = Duration::from_millis(250);
 
 pub struct Directories {
     pub records: Arc<dyn Records>,
@@ -89,7 +94,7 @@ impl Directories {
         self.is_following.store(true, Ordering::Relaxed);
         self.teams.keep_fresh();
         tokio::spawn(upkeep::follow(Arc::downgrade(&self.default)));
-        tokio::spawn(forget_idle(Arc::downgrade(self)));
+        tokio::spawn(forget_idle(Arc::downgrade(self), self.teams.changes()));
         let weak = Arc::downgrade(self);
         let hear = move |topic| weak.upgrade().into_iter().for_each(|directories| directories.hear(&topic));
         let listening = tokio::spawn(self.records.clone().listen(Arc::new(hear)));
@@ -106,23 +111,26 @@ impl Directories {
         }
     }
 
-    /// Takes out the directories that nobody has held for a while.
+    /// Takes out the directories that nobody has held for a while, and those of teams that were removed: an import
+    /// may bring such a team back, without what it had then.
     fn take_idle(&self, now: Instant) -> Vec<Loaded> {
-        let is_idle = |_: &TeamId, loaded: &mut Loaded| {
+        let exists = self.teams.existence();
+        let is_idle = |team: &TeamId, loaded: &mut Loaded| {
             if loaded.in_use.strong_count() > 0 {
                 loaded.used = now;
             }
-            now > loaded.used + IDLE_AFTER
+            now > loaded.used + IDLE_AFTER || !exists(team)
         };
         self.others.lock().extract_if(is_idle).map(|(_, loaded)| loaded).collect()
     }
 }
 
-async fn forget_idle(directories: Weak<Directories>) {
+async fn forget_idle(directories: Weak<Directories>, mut teams_changed: watch::Receiver<()>) {
     while let Some(idle) = directories.upgrade().map(|directories| directories.take_idle(Instant::now())) {
         if !idle.is_empty() {
             tokio::task::spawn_blocking(move || drop(idle));
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        sleep(REST).await;
+        let _ = timeout(LOOK_EVERY, teams_changed.changed()).await;
     }
 }

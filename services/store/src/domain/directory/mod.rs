@@ -13,6 +13,8 @@ mod set;
 mod shares;
 mod snapshot;
 mod state;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 use std::{sync::Arc, time::Duration};

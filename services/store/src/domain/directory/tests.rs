@@ -120,7 +120,11 @@ fn whole(snapshot: &Snapshot, scope: Option<Scope<'_>>) -> Copy {
     for host in snapshot.hosts() {
         let covered = host.listings().filter(|it| scope.is_none_or(|scope| scope.covers_listing(it.project)));
         let listings: Vec<_> = covered.map(|listing| listing.json).collect();
-        add(&mut copy, "name", scope.is_none_or(|it| it.host == &*host.name || !listings.is_empty()).then(|| &*host.row));
+        add(
+            &mut copy,
+            "name",
+            scope.is_none_or(|it| it.host == &*host.name || !listings.is_empty()).then(|| &*host.row),
+        );
         add(&mut copy, "id", listings);
     }
     let shares = snapshot.shares().iter().filter(|share| scope.is_none_or(|scope| scope.covers(&share.project)));
@@ -160,7 +164,9 @@ impl Reader<'_> {
             assert!(self.scope.is_none_or(|scope| scope.covers(&project)));
             self.copy.remove(&("share", format!("{project} {person}")));
         }
-        [("name", hosts), ("id", channels), ("share", shares)].into_iter().for_each(|(kind, rows)| add(&mut self.copy, kind, rows));
+        [("name", hosts), ("id", channels), ("share", shares)]
+            .into_iter()
+            .for_each(|(kind, rows)| add(&mut self.copy, kind, rows));
         assert_eq!(self.copy, expected, "for {:?}", self.scope);
         let since = self.cursor.replace(Cursor::parse(&cursor).unwrap()).unwrap();
         if without_seen(&expected) != before {
@@ -225,7 +231,11 @@ fn run(seed: u64, with_released_writers: bool) -> usize {
     readers.iter().map(|reader| reader.resets - 1).sum()
 }
 
-fn agrees_with_a_fresh_copy_and_a_scan<'a>(snapshot: &Snapshot, store: &Store, scopes: impl Iterator<Item = Scope<'a>>) {
+fn agrees_with_a_fresh_copy_and_a_scan<'a>(
+    snapshot: &Snapshot,
+    store: &Store,
+    scopes: impl Iterator<Item = Scope<'a>>,
+) {
     let (fresh, all) = (Gateway::default().read(store), whole(snapshot, None));
     assert_eq!((fresh.version(), &whole(&fresh, None)), (snapshot.version(), &all));
     let count = |kind| all.keys().filter(|(of, _)| *of == kind).count();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Teams,
-    record::{Entry, FORMAT, Quotas, SecretDigest, TEAM, Team, TeamRecord, new_secret},
+    record::{Entry, FORMAT, Quotas, Revocation, SecretDigest, TEAM, Team, TeamRecord, new_secret},
 };
 use crate::{
     Retry, StoreError,
@@ -93,8 +93,24 @@ impl Teams {
         Ok(self.update(name, edit).await?.team.id)
     }
 
+    /// Stores a team from an export. Its revocations go first, or their tokens would pass for a moment.
+    pub(crate) async fn restore(
+        &self,
+        team: &Team,
+        secrets: &[SecretDigest],
+        revocations: &[Revocation],
+    ) -> Result<(), StoreError> {
+        if !revocations.is_empty() {
+            self.records.site_for(&team.id).await?;
+        }
+        for revocation in revocations {
+            self.revoke(&team.id, revocation).await?;
+        }
+        Ok(self.add(team, secrets).await?)
+    }
+
     /// Stores a team, unless that very one is there.
-    pub(crate) async fn add(&self, team: &Team, secrets: &[SecretDigest]) -> Result<(), TeamError> {
+    async fn add(&self, team: &Team, secrets: &[SecretDigest]) -> Result<(), TeamError> {
         let name = team.id.name();
         let site = Retry::within(RETRY_FOR).run(|| self.records.site_for(&team.id)).await?;
         let edit = |stored: Option<&TeamRecord>| match stored {

@@ -120,6 +120,12 @@ impl Teams {
         Some(self.record(team)?.placement?.site.shard).filter(|name| !name.is_empty())
     }
 
+    /// For asking about many teams. Until the teams have been read, any may exist.
+    pub(crate) fn existence(&self) -> impl Fn(&TeamId) -> bool + use<> {
+        let view = self.registry.follower.latest();
+        move |team| view.as_ref().is_none_or(|view| view.state.live(team.name()).is_some_and(|it| it.team.id == *team))
+    }
+
     pub(crate) fn revocations(&self, team: &TeamId) -> Vec<Revocation> {
         let view = self.source_of(team).follower.latest();
         view.iter().flat_map(|view| view.state.revocations(team)).cloned().collect()

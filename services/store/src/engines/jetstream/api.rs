@@ -242,13 +242,6 @@ impl JetStream {
         answer.map(|answer| answer.message.try_into().map_err(|error| self.unavailable(error))).transpose()
     }
 
-    pub(super) async fn delete_message(&self, stream: &str, seq: u64) -> Result<(), StoreError> {
-        let (path, request) = (format!("STREAM.MSG.DELETE.{stream}"), json!({ "seq": seq, "no_erase": true }));
-        let gone =
-            [ErrorCode::NO_MESSAGE_FOUND, ErrorCode::SEQUENCE_NOT_FOUND, ErrorCode::STREAM_MESSAGE_DELETE_FAILED];
-        self.call::<IgnoredAny>(&path, &request, REQUEST_TIMEOUT, &gone).await.map(drop)
-    }
-
     /// Sends a message to whichever stream takes `subject`.
     pub(super) async fn send_to_stream(
         &self,
