@@ -17,7 +17,7 @@ use crate::{
     Retry, StoreError,
     domain::{
         directory::moving::relocate,
-        records::{Batch, Copies, Freshness, Partition, Placement, Position, Records, Revision, Site, Topic},
+        records::{Batch, Freshness, Partition, Placement, Position, Records, Revision, Site, Topic},
         team::TeamId,
         teams::{Teams, record::TeamRecord},
     },
@@ -64,6 +64,11 @@ impl Cluster {
             Retry::within(TIMEOUT).run(|| teams.refresh_registry()).await?;
             let moves: Vec<_> = teams.records().into_iter().filter_map(misplaced).collect();
             if moves.is_empty() {
+                for shard in map.shards() {
+                    if let Err(error) = self.erase_former_copies(shard, teams).await {
+                        tracing::warn!(shard, %error, "former copies of directories are left for the next change");
+                    }
+                }
                 return Ok(());
             }
             let moves = stream::iter(moves).map(|(team, from)| async move {
@@ -76,6 +81,20 @@ impl Cluster {
             moves.buffer_unordered(TEAMS_AT_ONCE).try_collect::<()>().await?;
         }
         Err(StoreError::Unavailable("teams keep appearing on their former shards; is a gateway cut off?".into()))
+    }
+
+    /// Frees what movers that died have left, and what a shard still had when it came back from an evacuation.
+    async fn erase_former_copies(&self, shard: &str, teams: &Teams) -> Result<(), StoreError> {
+        let nats = &self.shard(shard).await?.nats;
+        let held = nats.held_listings().await?;
+        // Read afterwards, so that a team that is missing was removed, and not made meanwhile.
+        teams.refresh_registry().await?;
+        for (team, generation) in held {
+            if teams.record(&team).and_then(|it| it.placement).is_none_or(|now| now.generation > generation) {
+                nats.erase_generation(&team, generation).await?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -134,8 +153,8 @@ impl Records for Cluster {
         Ok(is_lost(&map, site))
     }
 
-    async fn erase_listings(&self, team: &TeamId, placement: &Placement, copies: Copies) -> Result<(), StoreError> {
-        self.shard(&placement.site.shard).await?.nats.erase_listings(team, placement, copies).await
+    async fn erase_listings(&self, team: &TeamId, placement: &Placement) -> Result<(), StoreError> {
+        self.shard(&placement.site.shard).await?.nats.erase_listings(team, placement).await
     }
 
     fn has_released_readers(&self) -> bool {

@@ -40,6 +40,7 @@ impl Draft {
         let (host, mark) = (state.hosts.get(name), state.marks.get(&format::key(format::HOST, &[name])).copied());
         let live = host.filter(|host| host.row.is_some());
         let mut history = host.map_or(History { horizon: mark, ..History::default() }, |host| host.history);
+        history.rank = THIS_WRITE;
         if live.and_then(|host| substance(host.row.as_ref()?)) != row.as_ref().and_then(|row| substance(row.get())) {
             history.row = THIS_WRITE;
         }
@@ -59,6 +60,16 @@ impl Draft {
             manifest: Manifest { format: FORMAT, name: name.into(), row, digest: digest.into(), chunks, history },
             set,
         })
+    }
+
+    /// The host as it is, with another `seen`. `None` if it is not listed, or its listings were lost.
+    pub fn heartbeat(state: &State, name: &str, now_ms: u64) -> Option<Self> {
+        let Host { revision, row, digest, chunks, history, .. } = &**state.hosts.get(name)?;
+        let row = Object::parse_at_any_depth(row.as_ref().filter(|_| !digest.is_empty())?).ok()?;
+        let row = RawValue::from_string(row.rewritten(&[("seen", Some(&now_ms.to_string()))])).ok()?;
+        let (name, digest, chunks) = (name.into(), digest.clone(), chunks.clone());
+        let manifest = Manifest { format: FORMAT, name, row: Some(row), digest, chunks, history: *history };
+        Some(Self { expected: *revision, was_deleted: false, manifest, set: None })
     }
 
     /// Whether followers should hear of it at once.

@@ -137,7 +137,9 @@ impl Snapshot {
     /// The ids whose listing a write of the host may have changed, each with a project that it is or was in.
     fn touched<'a>(&'a self, host: &'a Host, since: Revision) -> Vec<(&'a str, Option<&'a ProjectId>)> {
         let (set, mut listings) = (&host.set, Vec::new());
-        listings.extend(self.listings.overtaken(host).filter_map(|id| set.find(id)));
+        if host.history.rank > since {
+            listings.extend(self.listings.overtaken(host).filter_map(|id| set.find(id)));
+        }
         let mut gone = Vec::new();
         if host.history.set > since {
             listings.extend((0..set.len()).filter(|index| host.stamp(*index) > since).map(|index| set.listing(index)));

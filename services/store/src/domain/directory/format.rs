@@ -30,7 +30,7 @@ pub fn key(kind: &str, identity: &[&str]) -> String {
     format!("{kind}.{}", digest(crate::json::to_json(&identity).as_bytes()))
 }
 
-/// A host's record. Its revision ranks the host's listings against those of other hosts.
+/// A host's record.
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     pub format: u32,
@@ -48,6 +48,9 @@ pub struct Manifest {
 /// When a host last changed, which lets any gateway answer any cursor.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct History {
+    /// The latest publication, which ranks the host's listings against those of other hosts.
+    #[serde(default)]
+    pub rank: Revision,
     /// The write that changed more of the row than `seen` and `as_of`.
     pub row: Revision,
     /// The write that brought the set. This is what [`THIS_WRITE`] means inside the set.
@@ -59,7 +62,7 @@ pub struct History {
 impl Default for History {
     /// That of a writer that kept none.
     fn default() -> Self {
-        Self { row: THIS_WRITE, set: THIS_WRITE, horizon: Some(THIS_WRITE) }
+        Self { rank: THIS_WRITE, row: THIS_WRITE, set: THIS_WRITE, horizon: Some(THIS_WRITE) }
     }
 }
 

@@ -158,8 +158,12 @@ impl Directory {
             Arc::new(Snapshot::new(digest(life.as_bytes())[..16].into(), listings.state.clone(), shares.state.clone()))
         });
         *shown = Some(Shown { nonce, listings, shares, snapshot: snapshot.clone() });
-        if former.is_none_or(|former| snapshot.may_have_news(&former.cursor())) {
+        if former.as_ref().is_none_or(|former| snapshot.may_have_news(&former.cursor())) {
             self.news.notify_waiters();
+        }
+        // It shares nothing with its successor, and freeing a whole directory takes long.
+        if let Some(replaced) = former.filter(|former| former.life != snapshot.life) {
+            tokio::task::spawn_blocking(move || drop(replaced));
         }
         snapshot
     }

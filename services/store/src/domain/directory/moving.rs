@@ -12,7 +12,7 @@ use super::{Copy, Snapshot, draft::Draft, format, publish::write, set::Set};
 use crate::{
     StoreError,
     domain::{
-        records::{Copies, Freshness, Partition, Placement, Records, off_thread},
+        records::{Freshness, Partition, Placement, Records, off_thread},
         team::TeamId,
         teams::{TeamError, Teams, record::TeamRecord},
     },
@@ -59,17 +59,17 @@ pub async fn relocate(
         tracing::debug!(%team, from = from.site.shard, to = to.site.shard, is_lost, "moved a team's directory");
         source.announce().await;
         if !is_lost {
-            erase(records, team, from, Copies::Generation).await;
+            erase(records, team, from).await;
         }
     } else if !is_lost {
         // The record has changed, so not even a swap that is still on its way can name this copy.
-        erase(records, team, &to, Copies::One).await;
+        erase(records, team, &to).await;
     }
     Ok(())
 }
 
-async fn erase(records: &Arc<dyn Records>, team: &TeamId, placement: &Placement, copies: Copies) {
-    if let Err(error) = records.erase_listings(team, placement, copies).await {
+async fn erase(records: &Arc<dyn Records>, team: &TeamId, placement: &Placement) {
+    if let Err(error) = records.erase_listings(team, placement).await {
         tracing::warn!(%team, shard = placement.site.shard, %error, "an unused copy of a directory was not erased");
     }
 }

@@ -104,6 +104,23 @@ impl Directory {
         self.replace(host, None, "[]".into(), guard).await
     }
 
+    /// Sets the host's `seen`, and nothing else: it wakes nobody, and takes no channel back from another host.
+    /// `false` when the host must publish instead, as when it is not listed. Safe to repeat.
+    pub async fn heartbeat(&self, host: &HostName, now_ms: u64) -> Result<bool, StoreError> {
+        // The first release would take any write of the host for a publication.
+        if self.records.has_released_readers() {
+            return Ok(false);
+        }
+        for _ in 0..MOST_CONFLICTS {
+            let (copy, view) = self.writable().await?;
+            let Some(draft) = Draft::heartbeat(&view.state, host.as_str(), now_ms) else { return Ok(false) };
+            if write(&copy, &view.position.epoch, draft).await? && self.is_kept(&copy).await? {
+                return Ok(true);
+            }
+        }
+        Err(contended())
+    }
+
     pub(crate) async fn replace(
         &self,
         host: &HostName,
@@ -143,13 +160,17 @@ impl Directory {
                 return Ok(());
             }
         }
-        Err(StoreError::Unavailable("too many processes publish this host at once".into()).into())
+        Err(contended().into())
     }
 
     /// Whether what was just written came before any seal, and so will move with the team.
     async fn is_kept(&self, copy: &Copy) -> Result<bool, StoreError> {
         Ok(self.team.is_default() || !copy.read(Freshness::Proven).await?.state.is_sealed)
     }
+}
+
+fn contended() -> StoreError {
+    StoreError::Unavailable("too many processes publish this host at once".into())
 }
 
 /// Whether the host's record was still the expected one, and so was replaced.

@@ -131,14 +131,19 @@ impl Replica {
             }))
         });
         let known = |stamp| resolve(stamp, revision);
-        let history = History { row: known(history.row), set: known(history.set), horizon: history.horizon.map(known) };
+        let history = History {
+            rank: known(history.rank),
+            row: known(history.row),
+            set: known(history.set),
+            horizon: history.horizon.map(known),
+        };
         let row = row.map(|row| row.get().into());
         let host = Arc::new(Host { name: name.clone(), revision, row, digest, chunks, set, history });
         self.state.marks.remove_mut(&key);
         self.state.put_host(&name, Some(host.clone()));
         self.host_names.insert(key, name);
         let has_retaken = self.state.overtaken(&host).next().is_some();
-        (if has_retaken { revision } else { history.row.max(history.set) }, history.horizon.unwrap_or(0))
+        (if has_retaken { history.rank } else { history.row.max(history.set) }, history.horizon.unwrap_or(0))
     }
 
     fn assemble(&mut self, chunks: &[Revision]) -> Result<Set, StoreError> {

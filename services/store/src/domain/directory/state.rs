@@ -36,7 +36,7 @@ impl Host {
 
     /// Of the hosts that mention an id, that of the highest rank decides, whether it lists the id or has dropped it.
     pub fn rank(&self, id: &str) -> Revision {
-        self.set.dropped_rank(id).unwrap_or(self.revision)
+        self.set.dropped_rank(id).unwrap_or(self.history.rank)
     }
 }
 
@@ -99,12 +99,12 @@ impl State {
 
     /// The ids in the host's set that a later publisher took.
     pub fn hidden(&self, host: &Host) -> HashSet<Arc<str>> {
-        let is_taken = |id: &&Arc<str>| self.mentioning(id).any(|other| other.rank(id) > host.revision);
+        let is_taken = |id: &&Arc<str>| self.mentioning(id).any(|other| other.rank(id) > host.history.rank);
         self.contested(&host.name).filter(|id| host.set.index_of(id).is_some()).filter(is_taken).cloned().collect()
     }
 
     /// The ids in the host's set that another host has had since they last changed here. Such a listing comes back
-    /// with the host's next write, although its text is the same.
+    /// with the host's next publication, although its text is the same.
     pub fn overtaken<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a str> {
         let is_overtaken = |id: &&str| {
             let mut others = self.mentioning(id).filter(|other| other.name != host.name);
@@ -115,7 +115,7 @@ impl State {
 
     /// Whether the host's dropping the id keeps another host's older listing of it out of the directory.
     pub fn hides_another(&self, host: &Host, id: &str) -> bool {
-        self.mentioning(id).any(|other| other.revision < host.rank(id) && other.set.index_of(id).is_some())
+        self.mentioning(id).any(|other| other.history.rank < host.rank(id) && other.set.index_of(id).is_some())
     }
 
     pub fn project_count(&self) -> usize {

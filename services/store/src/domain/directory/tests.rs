@@ -219,6 +219,7 @@ fn run(seed: u64, with_released_writers: bool) -> usize {
                 store.commit(drafts.swap_remove(rng.usize(..drafts.len())), with_released_writers && rng.u8(..4) == 0);
             }
             11 => store.share(&format!("github:{}", PROJECTS[rng.usize(..3)]), host, rng.bool().then(|| rng.u8(..))),
+            13 => drafts.extend(Draft::heartbeat(&gateway.read(&store).listings, host, step)),
             12 => *gateway = Gateway::default(),
             _ => {}
         }
@@ -297,6 +298,20 @@ fn an_unchanged_publication_is_no_news_even_of_a_host_that_has_taken_anothers_ch
 
     let snapshot = bench.publish("new", Some(3), &numbered(2..6));
     assert_eq!(snapshot.changes(&since, None).unwrap().changes.channels, [r#"{"id":"5"}"#]);
+}
+
+#[test]
+fn a_heartbeat_is_no_news_and_takes_no_channel_back() {
+    let mut bench = Bench(Store::default(), Gateway::default());
+    bench.publish("old", Some(1), &numbered(0..1));
+    let before = bench.publish("new", Some(1), &numbered(0..1));
+    assert!(Draft::heartbeat(&before.listings, "unknown", 2).is_none());
+    bench.0.commit(Draft::heartbeat(&before.listings, "old", 2).unwrap(), false);
+    let after = bench.1.read(&bench.0);
+    let delta = after.changes(&before.cursor(), None).unwrap();
+    assert!(!delta.is_news && !after.may_have_news(&before.cursor()));
+    assert_eq!(delta.changes.hosts, [r#"{"as_of":1,"name":"old","seen":2}"#]);
+    assert_eq!(Vec::from_iter(after.hosts().iter().map(|host| host.listings().count())), [1, 0]);
 }
 
 #[test]

@@ -105,12 +105,8 @@ impl<F: Fold> Follower<F> {
             }
             progress.reached = Some((reached.clone(), Instant::now()));
             if let Some(state) = state.filter(|_| whole) {
-                let former = self.latest.lock().replace(View { state, position: reached, confirmed: Instant::now() });
+                *self.latest.lock() = Some(View { state, position: reached, confirmed: Instant::now() });
                 progress.is_shown = true;
-                // Freeing a large set is work too.
-                if let Some(last_holder) = former.filter(|former| Arc::strong_count(&former.state) == 1) {
-                    tokio::task::spawn_blocking(move || drop(last_holder));
-                }
                 return Ok(());
             }
         }

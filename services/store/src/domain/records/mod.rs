@@ -96,13 +96,6 @@ pub struct Site {
     pub losses: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Copies {
-    One,
-    /// With those of the same generation that movers left unfinished on that shard.
-    Generation,
-}
-
 /// What a writer tells other gateways to read again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Topic {
@@ -143,7 +136,7 @@ pub trait Records: Send + Sync {
     }
 
     /// Frees the space of listings that have moved on. Keys without a dot stay.
-    async fn erase_listings(&self, _team: &TeamId, _placement: &Placement, _copies: Copies) -> Result<(), StoreError> {
+    async fn erase_listings(&self, _team: &TeamId, _placement: &Placement) -> Result<(), StoreError> {
         Ok(())
     }
 

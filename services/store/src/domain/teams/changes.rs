@@ -117,7 +117,9 @@ impl Teams {
             Some(record) if !record.is_removed && record.team.id == team.id => Ok(record.clone()),
             Some(record) if !record.is_removed => Err(TeamError::Exists(name.into())),
             _ => {
-                let placement = Placement { site: site.clone(), generation: 0, nonce: random_bits() as u32 };
+                // An import may bring back a removed team, whose former generations are still being erased.
+                let generation = stored.and_then(|it| it.placement.as_ref()).map_or(0, |it| it.generation + 1);
+                let placement = Placement { site: site.clone(), generation, nonce: random_bits() as u32 };
                 let placement = Some(placement).filter(|_| !team.id.is_default());
                 Ok(TeamRecord { team: team.clone(), secrets: secrets.into(), placement, ..TeamRecord::default() })
             }

@@ -4,7 +4,7 @@ mod head;
 mod pull;
 mod walk;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use async_nats::{Message, jetstream::ErrorCode};
 use bytes::Bytes;
@@ -25,7 +25,7 @@ use super::{
 use crate::{
     StoreError,
     domain::{
-        records::{Batch, Copies, Freshness, Partition, Placement, Position, Revision, Topic},
+        records::{Batch, Freshness, Partition, Placement, Position, Revision, Topic},
         team::TeamId,
     },
 };
@@ -41,6 +41,8 @@ const NEWS: &str = "lobby.news.records";
 /// The server disconnects a client for which 64 MiB are waiting, and most records are small.
 const MOST_REQUESTS: usize = 128;
 const MOST_PULLS: usize = 4;
+/// The server's own limit.
+const SUBJECTS_A_PAGE: usize = 100_000;
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -174,9 +176,30 @@ impl JetStream {
         self.purge_teams(&format!("{team}.>")).await
     }
 
-    pub async fn erase_listings(&self, team: &TeamId, place: &Placement, copies: Copies) -> Result<(), StoreError> {
-        let nonce = if copies == Copies::One { format!("{:08x}", place.nonce) } else { "*".into() };
-        self.purge_teams(&format!("{team}.{}.{nonce}.*.*", place.generation)).await
+    pub async fn erase_listings(&self, team: &TeamId, place: &Placement) -> Result<(), StoreError> {
+        self.purge_teams(&format!("{team}.{}.{:08x}.*.*", place.generation, place.nonce)).await
+    }
+
+    /// The teams that have hosts here, each with the generations of its copies.
+    pub async fn held_listings(&self) -> Result<BTreeSet<(TeamId, u64)>, StoreError> {
+        let (mut held, mut offset, hosts) = (BTreeSet::new(), 0, format!("{}.*.*.*.*.host.*", TEAMS.root));
+        loop {
+            let page =
+                self.stream_subjects(TEAMS.name, &hosts, offset).await?.map(|(_, page)| page).unwrap_or_default();
+            let generation = |subject: &String| {
+                let mut tokens = subject.split('.').skip(3);
+                Some((tokens.next()?.to_owned().try_into().ok()?, tokens.next()?.parse().ok()?))
+            };
+            held.extend(page.iter().filter_map(generation));
+            offset += page.len();
+            if page.len() < SUBJECTS_A_PAGE {
+                return Ok(held);
+            }
+        }
+    }
+
+    pub async fn erase_generation(&self, team: &TeamId, generation: u64) -> Result<(), StoreError> {
+        self.purge_teams(&format!("{team}.{generation}.*.*.*")).await
     }
 
     async fn purge_teams(&self, subjects: &str) -> Result<(), StoreError> {
