@@ -4,8 +4,10 @@
 mod chaos;
 mod connections;
 mod console;
+#[macro_use]
 mod contract;
 mod credentials;
+mod directory;
 mod failures;
 mod harness;
 mod hosts;
