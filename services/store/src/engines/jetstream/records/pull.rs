@@ -71,7 +71,9 @@ impl JetStream {
             let is_next =
                 |it: &Delivery| it.number == page.records.len() + 1 && message.subject.starts_with(&of.prefix);
             let Some(Delivery { revision, pending, .. }) = delivery(&message).filter(is_next) else { break };
-            is_at_end = revision >= end && pending == 0;
+            // The status is the same after a failure to read, which only the count tells. NATS 2.9 miscounts records
+            // that were replaced, and would never be done while hosts publish.
+            is_at_end = revision >= end && (pending == 0 || self.is_before_2_10());
             page.records.push(Record { key: of.key(&message.subject), revision, value: message.payload });
         }
         Ok(page)
