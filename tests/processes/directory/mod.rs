@@ -46,7 +46,8 @@ async fn try_publish(store: &Library, team: &TeamId, host: &str, channels: &Valu
     let publication = Publication::parse(HostName::new(host).unwrap(), body.as_bytes(), 1, &Limits::default());
     match store.directory_of(team).publish(publication.unwrap(), &|_| Ok(())).await {
         Err(PublishError::Store(error)) => Err(error),
-        outcome => Ok(outcome.unwrap()),
+        Err(other) => panic!("{other}"),
+        Ok(()) => Ok(()),
     }
 }
 

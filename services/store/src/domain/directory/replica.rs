@@ -79,18 +79,24 @@ impl Fold for Replica {
     }
 
     fn settle(&mut self) -> State {
+        let mut settled = Vec::new();
         for (key, (revision, manifest)) in std::mem::take(&mut self.unsettled) {
             self.state.latest = self.state.latest.max(revision);
-            let (news, horizon) = match manifest {
-                Some(manifest) => self.settle_host(key, revision, manifest),
+            match manifest {
+                Some(manifest) => settled.push(self.settle_host(key, revision, manifest)),
                 None => {
                     self.forget_host(&key);
                     self.state.marks.insert_mut(key, revision);
-                    (revision, revision)
+                    self.state.horizon = self.state.horizon.max(revision);
                 }
-            };
-            self.state.news = self.state.news.max(news).max(horizon);
-            self.state.horizon = self.state.horizon.max(horizon);
+            }
+        }
+        // Whether a host took a channel back shows only once the others are in place.
+        for host in settled {
+            let History { rank, row, set, horizon } = host.history;
+            let has_retaken = self.state.overtaken(&host).next().is_some();
+            self.state.news = self.state.news.max(if has_retaken { rank } else { row.max(set) });
+            self.state.horizon = self.state.horizon.max(horizon.unwrap_or(0));
         }
         self.state.clone()
     }
@@ -116,8 +122,7 @@ impl Replica {
         Ok(())
     }
 
-    /// Returns the host's latest news, and its horizon.
-    fn settle_host(&mut self, key: String, revision: Revision, manifest: Manifest) -> (Revision, Revision) {
+    fn settle_host(&mut self, key: String, revision: Revision, manifest: Manifest) -> Arc<Host> {
         let Manifest { name, row, mut digest, chunks, mut history, .. } = manifest;
         let name: Arc<str> = name.into();
         let kept = self.state.hosts.get(&name).filter(|former| former.chunks == chunks).map(|it| it.set.clone());
@@ -142,8 +147,7 @@ impl Replica {
         self.state.marks.remove_mut(&key);
         self.state.put_host(&name, Some(host.clone()));
         self.host_names.insert(key, name);
-        let has_retaken = self.state.overtaken(&host).next().is_some();
-        (if has_retaken { history.rank } else { history.row.max(history.set) }, history.horizon.unwrap_or(0))
+        host
     }
 
     fn assemble(&mut self, chunks: &[Revision]) -> Result<Set, StoreError> {
