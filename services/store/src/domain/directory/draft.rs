@@ -101,9 +101,7 @@ fn notes(state: &State, host: &Host, next: &Set, now: u64) -> Notes {
     gone.extend(old.listings().filter(has_left).map(|listing| goes(listing.id, listing.project.cloned())));
     // A host that took an id back from under this one's drop may not have known, so the drop's end tells of it.
     let is_kept = |id| dropped.binary_search_by_key(&id, |(id, _)| id).is_ok();
-    for (id, _) in old.notes.dropped.iter().filter(|(id, _)| !is_kept(id)) {
-        gone.extend(state.mentioning(id).filter_map(|it| it.set.find(id)).map(|it| goes(id, it.project.cloned())));
-    }
+    gone.extend(old.notes.dropped.iter().filter(|(id, _)| !is_kept(id)).map(|(id, _)| goes(id, None)));
     Notes { changed: changed.collect(), dropped, gone }
 }
 
