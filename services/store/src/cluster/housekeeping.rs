@@ -15,7 +15,7 @@ use crate::{
     StoreError,
     clock::now_ms,
     domain::log::{
-        life::{Phase, Stream, changed},
+        life::{Phase, Stream, StreamId, changed},
         policy::Chore,
     },
 };
@@ -115,7 +115,11 @@ impl Cluster {
     async fn tend(&self, shard: &Shard, stream: Stream, is_crowded: bool) -> Result<(), StoreError> {
         let chore = self.sleep_after.chore(&stream, is_crowded, now_ms());
         let may_be_orphan = stream.is_unused() && now_ms() < stream.created_ms + YOUNG.as_millis() as u64;
-        if chore.is_none() && !may_be_orphan || !self.logs().sweep_stream(shard.name(), &stream).await? {
+        if chore.is_none() && !may_be_orphan {
+            return Ok(());
+        }
+        // A stream of format 1 is a log before any head names it.
+        if !self.logs().sweep_stream(shard.name(), &stream).await? && stream.label.id() != StreamId::Original {
             return Ok(());
         }
         // The list may be old by now.

@@ -19,7 +19,7 @@ const SEGMENT_BYTES: usize = 256 << 10;
 /// Ends the log's stream, and returns the log as a sleeping head whose segments are on `target`. The head counts only
 /// if it replaces the very record that `target` has now.
 pub async fn pack(log: &View, target: &Site) -> Result<LogHead, StoreError> {
-    let mut packer = Packer::new(target, log.head.clone());
+    let mut packer = Packer::new(target, LogHead { live: None, ..log.head.clone() });
     let outcome = packer.take_log(log).await;
     packer.finish(outcome).await
 }
@@ -42,7 +42,7 @@ struct Packer<'a> {
 
 impl<'a> Packer<'a> {
     fn new(target: &'a Site, head: LogHead) -> Self {
-        Self { target, head: LogHead { live: None, ..head }, open: Vec::new(), open_bytes: 0, written: Vec::new() }
+        Self { target, head, open: Vec::new(), open_bytes: 0, written: Vec::new() }
     }
 
     async fn take_log(&mut self, log: &View) -> Result<(), StoreError> {
