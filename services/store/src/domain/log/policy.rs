@@ -63,7 +63,10 @@ impl SleepAfter {
         };
         // A stream that is not open was left in the middle of a sleep.
         let is_abandoned = stream.phase != Phase::Open;
-        (sleeps || is_abandoned).then_some(Chore::Sleep).or(is_wasteful(stream).then_some(Chore::Renew))
+        // Only packing the log again drops the segments before a live stream.
+        let has_expired_prefix = has_expired && stream.label.life.as_ref().is_some_and(|life| life.packed_bytes > 0);
+        let renews = has_expired_prefix || is_wasteful(stream);
+        (sleeps || is_abandoned).then_some(Chore::Sleep).or(renews.then_some(Chore::Renew))
     }
 }
 
