@@ -13,5 +13,6 @@ mod harness;
 mod hosts;
 mod load;
 mod shards;
+mod sleep;
 mod telemetry;
 mod upgrades;

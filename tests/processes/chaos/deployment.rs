@@ -27,11 +27,11 @@ pub struct Deployment {
 
 impl Deployment {
     pub async fn start() -> Self {
-        // NATS tells clients of its other nodes, which would lead them around the links.
         let nowhere = Port::claim();
-        let settings = &format!("client_advertise: \"{nowhere}\"");
-        let shards = join_all(SHARD_NAMES.into_iter().zip(NATS_NODES).map(|(name, nodes)| async move {
-            Shard { name: name.into(), nats: Nats::start(nodes, settings, "").await, redis: Redis::start().await }
+        let shards = join_all(SHARD_NAMES.into_iter().zip(NATS_NODES).map(async |(name, nodes)| Shard {
+            name: name.into(),
+            nats: Nats::with_breakable_routes(nodes, &nowhere).await,
+            redis: Redis::start().await,
         }))
         .await;
 
@@ -52,7 +52,8 @@ impl Deployment {
 
         // The ring is seeded from the file, so the spare is listed only once that has happened.
         let files: Vec<_> = tables.iter().map(|tables| ShardFile::new(&tables[..2].concat())).collect();
-        let program = |file: &ShardFile| Gateway::program(file.flags()).args(["--silence", "8s"]);
+        let program =
+            |file: &ShardFile| Gateway::program(file.flags()).args(["--silence", "8s", "--sleep-after", "1s"]);
         let gateways = join_all(files.iter().map(program).map(Gateway::start_program)).await;
         files.iter().zip(&tables).for_each(|(file, tables)| file.append(&tables[2]));
         let fronts = join_all(gateways.iter().map(|gateway| Proxy::to(&gateway.port))).await;
@@ -76,6 +77,11 @@ impl Deployment {
         self.links.iter().filter(touches).map(|link| &link.proxy)
     }
 
+    fn routes_of(&self, target: Target) -> impl Iterator<Item = &Proxy> {
+        let Target::Nats { shard, node } = target else { panic!("only NATS has routes") };
+        self.shards[shard].nats.routes_of(node)
+    }
+
     pub fn inflict(&mut self, target: Target, harm: Harm) {
         // A kill must not hide that it had crashed by itself.
         self.process(target).require_running();
@@ -84,6 +90,8 @@ impl Deployment {
             (Harm::Pause, _) => self.process(target).pause(),
             (Harm::Cut, _) => self.links_of(target).for_each(Proxy::cut),
             (Harm::BlackHole, _) => self.links_of(target).for_each(Proxy::black_hole),
+            (Harm::CutRoutes, _) => self.routes_of(target).for_each(Proxy::cut),
+            (Harm::BlackHoleRoutes, _) => self.routes_of(target).for_each(Proxy::black_hole),
             (Harm::HideFromHosts, Target::Gateway(gateway)) => self.fronts[gateway].black_hole(),
             (Harm::HideFromHosts, _) => panic!("only a gateway has hosts"),
         }
@@ -95,6 +103,7 @@ impl Deployment {
             Harm::Kill => self.process(target).restart(),
             Harm::Pause => self.process(target).resume(),
             Harm::Cut | Harm::BlackHole => self.links_of(target).for_each(Proxy::heal),
+            Harm::CutRoutes | Harm::BlackHoleRoutes => self.routes_of(target).for_each(Proxy::heal),
             Harm::HideFromHosts => self.fronts.iter().for_each(Proxy::heal),
         }
     }

@@ -1,8 +1,9 @@
-//! `lobby load mix` and its history checker, under seeded faults and resharding.
+//! `lobby load mix` and its history checker, under seeded faults and resharding, while logs sleep and wake.
 //!
 //! `CHAOS_SEED` and `CHAOS_SECONDS` choose the run. A seed fixes the faults, but not how they fall among the events.
-//! The sleeps here are that schedule: how long a fault lasts, and when a command starts or is killed.
+//! The sleeps here are that schedule: how long a fault lasts, and when a command starts, pauses or is killed.
 
+mod commands;
 mod deployment;
 mod schedule;
 
@@ -14,6 +15,7 @@ use std::{
 use tokio::time::sleep;
 
 use self::{
+    commands::{keep_meddling, keep_resharding, reshard},
     deployment::{Deployment, SHARD_NAMES},
     schedule::{Step, schedule},
 };
@@ -21,6 +23,8 @@ use crate::{harness::*, load};
 
 const PROJECTS: usize = 30;
 const RETAINED: u64 = 2000;
+/// The shard that ends outside the ring.
+const DRAINED: usize = 1;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
@@ -36,42 +40,6 @@ async fn disturb(deployment: &mut Deployment, steps: &[Step], started: Instant) 
     }
 }
 
-/// Runs the command, perhaps killing it midway, and again until it succeeds: a fault may make it give up.
-async fn reshard(file: &ShardFile, arguments: [&str; 2], random: &mut fastrand::Rng, started: Instant) {
-    println!("{:6.1} s  shards {}", started.elapsed().as_secs_f64(), arguments.join(" "));
-    let command = file.shards(&arguments);
-    if random.bool() {
-        let _killed_when_dropped = command.spawn();
-        sleep(Duration::from_millis(random.u64(50..1500))).await;
-    }
-    let mut attempt = command.spawn();
-    eventually_within(PATIENCE * 4, &arguments.join(" "), async || match attempt.exited() {
-        Some(status) if !status.success() => {
-            println!("          it gave up: {}", attempt.stderr().lines().last().unwrap_or_default());
-            // The pause between attempts, which keeps them from taking the cores while the fault lasts.
-            sleep(Duration::from_millis(500)).await;
-            attempt = command.spawn();
-            false
-        }
-        status => status.is_some(),
-    })
-    .await;
-}
-
-/// Swaps the two small shards at least once, and until the faults are over. Returns the one left outside the ring.
-async fn keep_resharding(file: &ShardFile, seed: u64, is_over: &Cell<bool>, started: Instant) -> Option<usize> {
-    let (mut random, mut has_drained) = (fastrand::Rng::with_seed(!seed), false);
-    for (verb, shard) in [("add", 2), ("drain", 1), ("add", 1), ("drain", 2)].into_iter().cycle() {
-        sleep(Duration::from_millis(random.u64(..1500))).await;
-        reshard(file, [verb, SHARD_NAMES[shard]], &mut random, started).await;
-        has_drained |= verb == "drain";
-        if is_over.get() && has_drained {
-            return (verb == "drain").then_some(shard);
-        }
-    }
-    unreachable!("a cycle has no end")
-}
-
 #[tokio::test]
 async fn faults_and_resharding_lose_double_and_reorder_nothing() {
     let (seed, seconds) = (setting("CHAOS_SEED", 1), setting("CHAOS_SECONDS", 15));
@@ -81,12 +49,22 @@ async fn faults_and_resharding_lose_double_and_reorder_nothing() {
     let mix = format!("mix --projects {PROJECTS} --hosts 3 --rate 100 --settle 90s --seed {seed}");
     let mix = load::start(&deployment.urls(), &mix).await;
 
+    eventually("a log to sleep under the load", async || {
+        deployment.shards[1].nats.heads().await.iter().any(|head| head["last"] != 0)
+    })
+    .await;
+
     let (started, is_over) = (Instant::now(), Cell::new(false));
     let faults = async {
         disturb(&mut deployment, &schedule(seed, Duration::from_secs(seconds)), started).await;
         is_over.set(true);
     };
-    let ((), drained) = tokio::join!(faults, keep_resharding(&file, seed, &is_over, started));
+    tokio::join!(
+        faults,
+        keep_resharding(&file, seed, &is_over, started),
+        keep_meddling(&file, seed, &is_over, started)
+    );
+    reshard(&file, ["drain", SHARD_NAMES[DRAINED]], started).await;
 
     let report = load::finish(mix).await.passed();
     println!("{:#}", report.0);
@@ -94,27 +72,25 @@ async fn faults_and_resharding_lose_double_and_reorder_nothing() {
     assert_eq!((report.count("resyncs"), report.count("logs_given_up"), report.count("unsent")), (0, 0, 0));
     assert!(report.count("echoed") >= 50 * seconds.max(1) && report.count("audited") >= PROJECTS as u64);
     assert!(!report.0["setbacks"].as_object().unwrap().is_empty(), "no host noticed any fault");
-    eventually_eq("one log a project, and none on a drained shard", (PROJECTS, 0), async || {
-        let mut logs = Vec::new();
-        for shard in &deployment.shards {
-            logs.push(shard.nats.logs().await.len());
-        }
-        (logs.iter().sum(), drained.map_or(0, |shard| logs[shard]))
-    })
-    .await;
     // Asked of NATS itself, since a gateway may have answered the checker from its memory.
-    eventually_eq("events ever stored, and those missing from the streams", (report.count("sent"), 0), async || {
-        let (mut stored, mut missing) = (0, 0);
-        for shard in &deployment.shards {
-            for log in shard.nats.logs().await {
-                let [last, held] = ["last_seq", "messages"].map(|field| log["state"][field].as_u64().unwrap());
-                stored += last;
-                missing += last.min(RETAINED).saturating_sub(held);
+    let mut lasts = Vec::new();
+    eventually_eq(
+        "sleeping logs, those on the drained shard, and events",
+        (PROJECTS, 0, report.count("sent")),
+        async || {
+            let mut heads = Vec::new();
+            for shard in &deployment.shards {
+                heads.push(shard.nats.heads().await);
             }
-        }
-        (stored, missing)
-    })
+            let asleep = heads.iter().flatten().filter(|head| head["live"].is_null());
+            lasts = asleep.map(|head| head["last"].as_u64().unwrap()).collect();
+            (lasts.len(), heads[DRAINED].len(), lasts.iter().sum())
+        },
+    )
     .await;
+    let export = lobby(["export"]).args(file.flags()).output().await;
+    let exported = export.lines().filter(|line| line.starts_with(r#"{"event""#)).count();
+    assert_eq!(exported as u64, lasts.iter().map(|last| RETAINED.min(*last)).sum::<u64>());
     for gateway in &mut deployment.gateways {
         gateway.ready().await;
         assert!(!gateway.stderr().contains("panicked"));

@@ -21,6 +21,9 @@ pub enum Harm {
     BlackHole,
     /// The same, between a gateway and its hosts.
     HideFromHosts,
+    /// A NATS node loses the others, while gateways still reach it.
+    CutRoutes,
+    BlackHoleRoutes,
 }
 
 /// Faults that hold together, on different targets.
@@ -42,6 +45,9 @@ fn deck(random: &mut fastrand::Rng) -> Vec<(Target, Harm)> {
             Target::Redis { shard: random.usize(..NATS_NODES.len()) },
         ];
         deck.extend(targets.map(|target| (target, harm)));
+    }
+    for harm in [Harm::CutRoutes, Harm::BlackHoleRoutes] {
+        deck.push((Target::Nats { shard: 0, node: random.usize(..NATS_NODES[0]) }, harm));
     }
     random.shuffle(&mut deck);
     deck
@@ -72,5 +78,5 @@ fn a_seed_fixes_the_schedule_and_even_the_shortest_has_every_fault() {
     let length = Duration::from_secs(180);
     assert_eq!(schedule(7, length), schedule(7, length));
     assert_ne!(schedule(7, length), schedule(8, length));
-    assert_eq!(schedule(7, Duration::ZERO).iter().map(|step| step.faults.len()).sum::<usize>(), 17);
+    assert_eq!(schedule(7, Duration::ZERO).iter().map(|step| step.faults.len()).sum::<usize>(), 19);
 }

@@ -25,6 +25,7 @@ mod limits;
 mod presence;
 mod released;
 mod resuming;
+mod sleeping;
 mod starting;
 
 const PROJECT: &str = "github:acme/app";

@@ -1,5 +1,7 @@
 //! Faults that users of similar systems have met, each with what must hold.
 
+#[cfg(target_os = "linux")]
+mod descriptors;
 mod gateways;
 mod hosts;
 mod stores;

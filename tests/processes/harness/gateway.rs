@@ -84,6 +84,11 @@ impl Gateway {
         self.metrics().await.sum(selector)
     }
 
+    /// The JSON of one of the console's routes.
+    pub async fn console(&self, route: &str) -> Value {
+        Request::new("GET", format!("{}/api/{route}", self.admin_url())).bearer(SECRET).send().await.expect(200).json()
+    }
+
     /// A request that carries [`SECRET`].
     pub fn request(&self, method: &str, path: &str) -> Request {
         Request::new(method, self.url() + path).bearer(SECRET)

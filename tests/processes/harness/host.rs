@@ -37,6 +37,11 @@ pub fn numbered(numbers: impl IntoIterator<Item = u64>) -> Vec<Value> {
     numbers.into_iter().map(|number| event(format!("c{number}"))).collect()
 }
 
+/// An [`event`] with `bytes` more, which hardly compress.
+pub fn noisy(channel: impl ToString, bytes: usize) -> Value {
+    with(event(channel), "summary", String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(bytes)))
+}
+
 /// `value` with one more member.
 pub fn with(mut value: Value, name: &str, member: impl Into<Value>) -> Value {
     value[name] = member.into();

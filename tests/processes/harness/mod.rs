@@ -4,6 +4,7 @@ mod certificates;
 mod gateway;
 mod host;
 mod http;
+mod logs;
 mod nats;
 mod port;
 mod process;
@@ -19,8 +20,9 @@ mod wait;
 pub use self::{
     certificates::Certificates,
     gateway::{Gateway, Metrics, SECRET},
-    host::{Host, event, numbered, person, seqs, with},
+    host::{Host, event, noisy, numbered, person, seqs, with},
     http::{Answer, Request},
+    logs::Written,
     nats::{Nats, NatsNode},
     port::Port,
     process::{Outcome, Process, Program, lobby},

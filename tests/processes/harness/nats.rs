@@ -3,6 +3,7 @@
 use std::{
     fs,
     ops::{Deref, DerefMut},
+    path::PathBuf,
     time::Duration,
 };
 
@@ -10,7 +11,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Port, Process, Program, Request, eventually};
+use super::{Port, Process, Program, Proxy, Request, eventually, eventually_eq};
 
 /// One server. It is also its [`Process`], to be killed or paused.
 pub struct NatsNode {
@@ -23,6 +24,8 @@ pub struct NatsNode {
 
 pub struct Nats {
     pub nodes: Vec<NatsNode>,
+    /// What each route passes through, by its two nodes. Only [`Nats::with_breakable_routes`] has any.
+    links: Vec<([usize; 2], Proxy)>,
 }
 
 impl Nats {
@@ -37,7 +40,38 @@ impl Nats {
     /// Each server's file also gets `settings`, and `jetstream_settings` inside its `jetstream` block.
     pub async fn start(servers: usize, settings: &str, jetstream_settings: &str) -> Self {
         let routes: Vec<_> = (0..servers).map(|_| Port::claim()).collect();
-        let route_urls = json!(routes.iter().map(|route| format!("nats://{route}")).collect::<Vec<_>>());
+        let urls = json!(routes.iter().map(|route| format!("nats://{route}")).collect::<Vec<_>>());
+        Self::on_routes(routes, settings, jetstream_settings, |_| format!("routes: {urls}")).await
+    }
+
+    /// Servers that advertise only `nowhere`, so that neither they nor their clients find a way around a broken link.
+    pub async fn with_breakable_routes(servers: usize, nowhere: &Port) -> Self {
+        let (routes, mut links) = (Vec::from_iter((0..servers).map(|_| Port::claim())), Vec::new());
+        for from in 0..servers {
+            for (to, route) in routes.iter().enumerate().filter(|(to, _)| *to != from) {
+                links.push(([from, to], Proxy::to(route).await));
+            }
+        }
+        let routing = |node| {
+            let urls = links.iter().filter(|([from, _], _)| *from == node).map(|(_, proxy)| proxy.url("nats"));
+            format!("advertise: \"{nowhere}\", routes: {}", json!(urls.collect::<Vec<_>>()))
+        };
+        let nats = Self::on_routes(routes, &format!("client_advertise: \"{nowhere}\""), "", routing).await;
+        Self { links, ..nats }
+    }
+
+    /// The links between `node` and the other servers.
+    pub fn routes_of(&self, node: usize) -> impl Iterator<Item = &Proxy> {
+        self.links.iter().filter(move |(ends, _)| ends.contains(&node)).map(|(_, proxy)| proxy)
+    }
+
+    async fn on_routes(
+        routes: Vec<Port>,
+        settings: &str,
+        jetstream_settings: &str,
+        routing: impl Fn(usize) -> String,
+    ) -> Self {
+        let servers = routes.len();
         let node = |(index, route): (usize, Port)| {
             let (port, monitor, folder) = (Port::claim(), Port::claim(), TempDir::new().unwrap());
             let store = folder.path().join("store");
@@ -46,14 +80,14 @@ impl Nats {
                  jetstream {{\nstore_dir: {store:?}\n{jetstream_settings}\n}}\n"
             );
             if servers > 1 {
-                config += &format!("cluster {{ name: test, listen: \"{route}\", routes: {route_urls} }}\n");
+                config += &format!("cluster {{ name: test, listen: \"{route}\", {} }}\n", routing(index));
             }
             let path = folder.path().join("nats.conf");
             fs::write(&path, config).unwrap();
             let process = Program::server("nats-server").arg("--config").arg(path).spawn();
             NatsNode { process, port, monitor, _route: route, folder }
         };
-        let mut nats = Self { nodes: routes.into_iter().enumerate().map(node).collect() };
+        let mut nats = Self { nodes: routes.into_iter().enumerate().map(node).collect(), links: Vec::new() };
         nats.ready().await;
         nats
     }
@@ -149,6 +183,23 @@ impl Nats {
         heads
     }
 
+    /// Waits until it holds `count` logs, and none of them has a stream.
+    pub async fn has_asleep(&self, count: usize) {
+        eventually_eq("streams, and sleeping heads", (0, count), async || {
+            (self.logs().await.len(), self.heads().await.iter().filter(|head| head["live"].is_null()).count())
+        })
+        .await;
+    }
+
+    /// What is sent to `subject` from now on.
+    pub async fn watch(&self, subject: &str) -> async_nats::Subscriber {
+        let client = self.client().await;
+        let messages = client.subscribe(subject.to_owned()).await.unwrap();
+        // Its answer shows that the server has the subscription.
+        client.request("$JS.API.INFO", "".into()).await.unwrap();
+        messages
+    }
+
     /// The index of the node that leads `stream`.
     pub async fn leader(&self, stream: &str) -> usize {
         let mut leader = None;
@@ -171,6 +222,11 @@ impl NatsNode {
     pub async fn report(&self, page: &str) -> Value {
         let answer = Request::new("GET", format!("http://{}/{page}", self.monitor)).try_send().await;
         answer.ok().and_then(|answer| serde_json::from_slice(&answer.body).ok()).unwrap_or_default()
+    }
+
+    /// Has a folder for each of its streams.
+    pub fn streams_folder(&self) -> PathBuf {
+        self.folder.path().join("store/jetstream/$G/streams")
     }
 
     /// Changes its file, for its next start.

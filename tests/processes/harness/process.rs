@@ -177,6 +177,13 @@ impl Process {
         self.signal(Signal::CONT);
     }
 
+    /// For a command that may end by itself at any moment.
+    pub fn signal_if_running(&mut self, signal: Signal) {
+        if self.exited().is_none() {
+            kill_process(Pid::from_child(&self.child), signal).unwrap();
+        }
+    }
+
     /// SIGTERM, without waiting.
     pub fn terminate(&mut self) {
         self.signal(Signal::TERM);

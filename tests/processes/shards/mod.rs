@@ -3,9 +3,12 @@
 mod archive;
 mod draining;
 mod files;
+mod full;
 mod losses;
 mod moves;
+mod overlaps;
 mod replicas;
+mod restores;
 
 use std::collections::BTreeSet;
 

@@ -56,3 +56,23 @@ async fn a_raise_that_one_server_cannot_meet_is_logged_and_harms_no_stream() {
     assert!(stack.shards[0].nats.streams().await.iter().all(|stream| stream["config"]["num_replicas"] == 1));
     assert_eq!(ann.insist("after").await, 2);
 }
+
+#[tokio::test]
+async fn a_raise_reaches_sleeping_logs_without_waking_them() {
+    let mut shard = Shard::replicated("home").await;
+    let file = ShardFile::new(&shard.table().replace("replicas = 3", "replicas = 1"));
+    let mut gateway = Gateway::start_program(Gateway::program(file.flags()).args(["--sleep-after", "300ms"])).await;
+    let mut written = Written::new(&gateway, "project", 3).await;
+    shard.nats.has_asleep(3).await;
+    let had_the_events = shard.nats.leader("lobby_segments").await;
+
+    file.write(&shard.table());
+    eventually_eq("three copies of each shared stream", vec![3; 5], async || copies(&shard).await).await;
+    written.add(&gateway, 1, 10).await;
+    shard.nats.has_asleep(3).await;
+    shard.nats.nodes[had_the_events].kill();
+    for stream in ["lobby_meta", "lobby_heads", "lobby_segments"] {
+        eventually("another leader", async || shard.nats.leader(stream).await != had_the_events).await;
+    }
+    written.is_stored(&mut gateway).await;
+}
