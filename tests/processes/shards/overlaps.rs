@@ -23,6 +23,8 @@ async fn run_until(command: &Program, shard: &Shard, subject: &str) -> Process {
     let mut requests = shard.nats.watch(subject).await;
     let command = command.spawn();
     within(PATIENCE, subject, requests.next()).await;
+    // A gateway may have sent that, before the command had even read the map.
+    eventually("the command's plan", async || command.stdout().contains("logs to move")).await;
     command
 }
 
