@@ -40,7 +40,7 @@ class Team:
         stack.allow_administration()
         stack.start(SIDES["lobby"])
         for_each(stack, hosts, self.publish)
-        self.token = stack.command("token", "create", "--login=h0", "--host=h0", "--project=p0", "--ttl=1h").strip()
+        self.token = stack.command("token", "create", "--login=h0", "--host=h0", "--project=github:p0", "--ttl=1h").strip()
         self.cursor = ""
 
     def publish(self, requests: Requests, host: int) -> None:
@@ -67,14 +67,16 @@ class Team:
                 self.spent = [spent + marks[step + 1] - marks[step] for step, spent in enumerate(self.spent)]
 
 
-def directory(hosts: int) -> None:
-    rounds, turn = 1000, 100
+def directory(hosts: int, runs: int) -> None:
+    turn = 50
+    rounds = runs * turn
     with ExitStack() as stacks:
         small, large = (Team(stacks.enter_context(fresh_stack()), size) for size in (SMALL, hosts))
         for team in (small, large):
             team.take_steps(range(turn))
             team.spent = [0.0] * len(STEPS)
         for first in range(turn, turn + rounds, turn):
+            say(f"run {first // turn}")
             for team in (small, large):
                 team.take_steps(range(first, first + turn))
     rows = [
@@ -101,7 +103,7 @@ def tenants(hosts: int) -> None:
                 requests.publish(secrets[team], f"h{host}", f"t{team}", LISTINGS)
 
         def read(requests: Requests, team: int) -> None:
-            projects = [it["project"] for it in json.loads(requests.call(secrets[team], "GET", "/"))["channels"]]
+            projects = [it["repo"] for it in json.loads(requests.call(secrets[team], "GET", "/"))["channels"]]
             if projects != [f"t{team}"] * HOSTS_A_TEAM * LISTINGS:
                 raise BenchError(f"team {team} has {len(projects)} listings, of {set(projects)}")
 

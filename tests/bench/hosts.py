@@ -25,7 +25,7 @@ def listing(channel: str, project: str, size: int) -> dict[str, str]:
     """Ids that do not compress, and words that do."""
     fields = {
         "id": channel,
-        "project": project,
+        "repo": project,
         "commit": random.randbytes(20).hex(),
         "run": random.randbytes(16).hex(),
     }

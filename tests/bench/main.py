@@ -58,7 +58,7 @@ PARTS: dict[str, dict[str, object]] = {
     "rest": {"size": 100000, "seconds": 45},
     "wake": {"released": None, "runs": 9},
     "aged": {"size": 20},
-    "directory": {"size": 10000},
+    "directory": {"size": 10000, "runs": 9},
     "tenants": {"size": 100000},
 }
 
@@ -132,7 +132,7 @@ def run(chosen: argparse.Namespace) -> bool:
         case "aged":
             logs.aged(chosen.size)
         case "directory":
-            directory(chosen.size)
+            directory(chosen.size, chosen.runs)
         case "tenants":
             tenants(chosen.size)
     return True
