@@ -40,7 +40,9 @@ class Team:
         stack.allow_administration()
         stack.start(SIDES["lobby"])
         for_each(stack, hosts, self.publish)
-        self.token = stack.command("token", "create", "--login=h0", "--host=h0", "--project=github:p0", "--ttl=1h").strip()
+        self.token = stack.command(
+            "token", "create", "--login=h0", "--host=h0", "--project=github:p0", "--ttl=1h"
+        ).strip()
         self.cursor = ""
 
     def publish(self, requests: Requests, host: int) -> None:
@@ -117,7 +119,7 @@ def tenants(hosts: int) -> None:
             for_each(stack, teams, create)
         say(f"  took {making.seconds:.0f} s")
         stack.restart_gateway()
-        for count in (0, teams // 100, teams // 10):
+        for count in sorted({0, teams // 100, teams // 10}):
             use(f"{count:,}", 0, count)
         time.sleep(FORGOTTEN_AFTER)
         use(f"{teams // 10:,} others, once those were idle for {FORGOTTEN_AFTER} s", teams // 10, teams // 10)

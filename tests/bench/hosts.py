@@ -112,9 +112,13 @@ class Requests:
 
     def call(self, credential: str, method: str, path: str, body: object = None) -> bytes:
         text = None if body is None else json.dumps(body).encode()
-        self.connection.request(method, path, text, {"Authorization": f"Bearer {credential}"})
-        answer = self.connection.getresponse()
-        content = answer.read()
+        # A busy store's 503 is tried again, as a host would.
+        for _ in range(3):
+            self.connection.request(method, path, text, {"Authorization": f"Bearer {credential}"})
+            answer = self.connection.getresponse()
+            content = answer.read()
+            if answer.status != 503:
+                break
         if answer.status >= 300:
             raise BenchError(f"{method} {path} got {answer.status}: {content[:200]!r}")
         return content

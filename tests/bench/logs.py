@@ -3,7 +3,6 @@
 import json
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -15,7 +14,6 @@ SHIPPED = SIDES["replicas-fsync"]
 FULL_LOG = 2000
 AWAKE = 200
 EVENTS_ASLEEP = 3
-IMPORTS_AT_ONCE = 16
 AGED_EVENTS = 10000
 # A stream is due once it has dropped what it keeps, and 256 KiB more.
 RENEWED_BY = 4400
@@ -48,11 +46,9 @@ def rest(projects: int, seconds: int) -> None:
     with fresh_stack() as stack:
         stack.start(SHIPPED)
         say(f"importing {projects:,} logs")
-        files = [stack.folder / f"import-{n}.jsonl" for n in range(IMPORTS_AT_ONCE)]
-        for n, file in enumerate(files):
-            write_export(file, range(n, projects, IMPORTS_AT_ONCE), EVENTS_ASLEEP)
-        with ThreadPoolExecutor(IMPORTS_AT_ONCE) as pool, timed() as importing:
-            list(pool.map(lambda file: stack.command("import", str(file), *stack.store_flags), files))
+        write_export(stack.folder / "import.jsonl", range(projects), EVENTS_ASLEEP)
+        with timed() as importing:
+            stack.command("import", str(stack.folder / "import.jsonl"), *stack.store_flags)
         say(f"  took {importing.seconds:.0f} s; waking {awake}")
         for n in range(awake):
             with joined(stack, f"p{n}") as member:
@@ -92,7 +88,7 @@ def rest(projects: int, seconds: int) -> None:
         end = json.loads(export.read_bytes().rstrip().rpartition(b"\n")[2])["end"]
         if (end["logs"], end["events"]) != (projects, projects * EVENTS_ASLEEP + awake):
             raise BenchError(f"the export has {end}")
-        header = [f"{IMPORTS_AT_ONCE} imports at once, s", "Status, s", "The console's list, s", "Export, s"]
+        header = ["Import, s", "Status, s", "The console's list, s", "Export, s"]
         table("Commands on them", header, [[number(it.seconds) for it in (importing, status, listing, exporting)]])
 
 
