@@ -8,6 +8,7 @@ mod console;
 mod contract;
 mod credentials;
 mod directory;
+mod doctor;
 mod failures;
 mod harness;
 mod hosts;

@@ -1,8 +1,9 @@
 //! `lobby export` and `lobby import`.
 
 use std::{
-    fs::File,
+    fs::{File, Permissions},
     io::{self, BufReader, BufWriter, Seek, Write},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -11,7 +12,9 @@ use anyhow::{Context, ensure};
 use lobby_store::{
     Location, Retention, Store,
     archive::{self, Counts},
+    embedded,
 };
+use tempfile::TempDir;
 
 use crate::{output::remark, secret::SecretArgs, stores::ClusterArgs, values};
 
@@ -43,11 +46,14 @@ impl Flags {
 }
 
 pub async fn export(flags: Flags) -> anyhow::Result<()> {
-    let location = flags.cluster.location(&flags.secret)?;
-    if let Location::Folder(folder) = &location {
+    let (mut location, mut snapshot) = (flags.cluster.location(&flags.secret)?, None);
+    if let Location::Folder(folder) = &mut location {
         // Opening would make an empty store, and a mistyped folder would pass for a backup.
         let has_store = folder.join("lobby.sqlite").exists();
         ensure!(has_store, "{} holds no store; pass --data-dir, --config, or --nats and --redis", folder.display());
+        if embedded::is_in_use(folder) {
+            *folder = snapshot.insert(take_snapshot(folder)?).path().into();
+        }
     }
     let everything = Retention::new(u64::MAX, Duration::from_millis(u64::MAX));
     let store = Store::open_existing(location, flags.retention_or(everything)).await?;
@@ -58,6 +64,17 @@ pub async fn export(flags: Flags) -> anyhow::Result<()> {
     };
     remark(format!("exported {}", summary(counts)));
     Ok(())
+}
+
+/// A copy can be migrated if the gateway is older, and a slow reader of the export does not make its journal grow.
+fn take_snapshot(folder: &Path) -> anyhow::Result<TempDir> {
+    let taking = || {
+        let copy = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
+        embedded::snapshot(folder, copy.path())?;
+        anyhow::Ok(copy)
+    };
+    let temporary = std::env::temp_dir();
+    taking().with_context(|| format!("cannot copy the store to {}; TMPDIR chooses another folder", temporary.display()))
 }
 
 /// An earlier export of that name stays until the new one is whole.

@@ -1,6 +1,8 @@
 //! The `lobby` command: its flags, its secrets, and what it prints.
 
 mod archive;
+mod completions;
+mod doctor;
 mod hosts;
 mod load;
 mod output;
@@ -14,6 +16,8 @@ mod values;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -34,6 +38,11 @@ enum Command {
     Hosts(hosts::Command),
     #[command(flatten)]
     Load(load::Command),
+    /// Try what a host or a gateway needs, and name the remedy for each failure; it changes no data
+    #[command(subcommand)]
+    Doctor(doctor::Command),
+    /// Print a script that completes lobby's commands and flags in a shell
+    Completions(completions::Args),
     /// Inspect the shards, or change which are in the ring while hosts keep writing
     Shards(shards::Flags),
     /// Write the directory, shares, revocations and logs to a file
@@ -47,8 +56,12 @@ enum Command {
 
 #[tokio::main]
 async fn run(command: Command) -> anyhow::Result<()> {
+    // The signal would end the process silently. While it is handled, a write past `ulimit -f` fails as on a full disk.
+    let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     match command {
         Command::Serve(flags) => serve::run(*flags).await,
+        Command::Doctor(command) => doctor::run(command).await,
+        Command::Completions(args) => completions::run(args, Cli::command()),
         Command::Shards(flags) => shards::run(flags).await,
         Command::Export(flags) => archive::export(flags).await,
         Command::Import(flags) => archive::import(flags).await,

@@ -238,6 +238,15 @@ pub fn observe(gateway: &Arc<GatewayState>) {
     per_shard("lobby.shard.sleeping_logs", "Logs that are asleep on a shard", |shard, labels, observer| {
         shard.sleeping.into_iter().for_each(|sleeping| observer.observe(sleeping, &labels));
     });
+    per_shard("lobby.shard.storage.used_bytes", "Storage that one copy of a shard takes", |shard, labels, observer| {
+        shard.space.into_iter().for_each(|space| observer.observe(space.used, &labels));
+    });
+    per_shard("lobby.shard.storage.limit_bytes", "Storage that it may take, where known", |shard, labels, observer| {
+        shard.space.and_then(|space| space.limit).into_iter().for_each(|limit| observer.observe(limit, &labels));
+    });
+    per_shard("lobby.shard.failed_checks", "Checks of a shard's settings that fail", |shard, labels, observer| {
+        observer.observe(shard.failed_checks, &labels);
+    });
     per_shard("lobby.shard.capacity", "Logs that a shard is meant to have awake", |shard, labels, observer| {
         shard.capacity.into_iter().for_each(|capacity| observer.observe(capacity, &labels));
     });

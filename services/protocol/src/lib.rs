@@ -3,6 +3,7 @@
 //! `docs/protocol.md` describes the same contract for people.
 
 mod changes;
+pub mod checks;
 pub mod close;
 pub mod directory;
 pub mod down;

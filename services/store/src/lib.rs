@@ -28,6 +28,7 @@ pub use domain::{
     log::{self, Appended, Extent, Log, NewEvent, Page, Receipt, Retention, SleepAfter, Stored},
     notice::{Listener, Notice},
     presence::{Claim, HelloTime, PresenceStore, Seat, SeatChange, SeatId},
+    space::Space,
     team::{BadTeamName, TeamId},
     teams::{Quotas, Revocation, SecretDigest, Team, TeamError, Teams},
 };
@@ -36,6 +37,11 @@ pub use error::StoreError;
 pub use released::{Room, Seats, Stamp, shards};
 pub use retry::Retry;
 pub use store::{Location, Store};
+
+/// Reading the embedded store while a gateway has it.
+pub mod embedded {
+    pub use crate::engines::sqlite::inspect::{is_in_use, snapshot};
+}
 
 /// A team's hosts, their listings, and its shares.
 pub mod directory {

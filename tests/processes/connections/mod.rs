@@ -1,7 +1,11 @@
-//! Reaching NATS and Redis as production does: seed lists, credentials, TLS, Sentinel and Cluster.
+//! Reaching NATS and Redis as production does: seed lists, credentials, TLS, Sentinel, Cluster, and limits.
 
+mod accounts;
+mod embedded;
 mod nats;
+mod permissions;
 mod redis;
+mod rotation;
 
 use crate::harness::*;
 
@@ -32,4 +36,17 @@ async fn is_turned_away(keys: &str, store: &str, cause: &str) {
     eventually(&format!("{cause:?} in the log"), async || gateway.stderr().to_lowercase().contains(cause)).await;
     eventually_eq("it to be alive", Some(200), async || gateway.probe("/healthz").await).await;
     assert_eq!(gateway.metrics().await.samples(&format!("lobby_shard_up{{store={store:?}}}")), [0.0]);
+}
+
+fn keys_of(nats: &str, redis: &str) -> String {
+    format!("nats = {nats:?}\nredis = {redis:?}\n")
+}
+
+async fn logs(gateway: &Gateway, words: &str) {
+    eventually(&format!("{words:?} in the log"), async || gateway.stderr().contains(words)).await;
+}
+
+/// Text that does not compress.
+fn noise(bytes: usize) -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect()
 }

@@ -92,7 +92,7 @@ fn unlimited(names: &[&str]) -> Value {
 }
 
 /// The `.creds` file of a new user of `account`, who may use only the subjects that Lobby needs.
-fn credentials(account: &KeyPair) -> String {
+pub fn credentials(account: &KeyPair) -> String {
     let (user, mut claims) = (KeyPair::new_user(), with(unlimited(&["subs", "data", "payload"]), "type", "user"));
     claims["pub"] = json!({ "allow": ["lobby.>", "$JS.API.>"] });
     claims["sub"] = json!({ "allow": ["lobby.>", "_INBOX.>", "$JS.EVENT.ADVISORY.>"] });
@@ -100,18 +100,23 @@ fn credentials(account: &KeyPair) -> String {
     block("NATS USER JWT", vouch(account, &user, claims)) + &block("USER NKEY SEED", user.seed().unwrap())
 }
 
-#[tokio::test]
-async fn a_credentials_file_admits_a_user_with_narrow_permissions_and_no_stranger() {
-    let (operator, system, team) = (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account());
+/// A server's settings for one account.
+pub fn operator_with(team: &KeyPair) -> String {
+    let (operator, system) = (KeyPair::new_operator(), KeyPair::new_account());
     let limits = unlimited(&["subs", "data", "payload", "conn", "disk_storage", "streams"]);
     let accounts = json!({
         system.public_key(): vouch(&operator, &system, json!({ "type": "account" })),
-        team.public_key(): vouch(&operator, &team, json!({ "type": "account", "limits": limits })),
+        team.public_key(): vouch(&operator, team, json!({ "type": "account", "limits": limits })),
     });
     let trusted = vouch(&operator, &operator, json!({ "type": "operator" }));
     let system = system.public_key();
-    let settings =
-        format!("operator: {trusted:?}\nsystem_account: {system}\nresolver: MEMORY\nresolver_preload: {accounts}");
+    format!("operator: {trusted:?}\nsystem_account: {system}\nresolver: MEMORY\nresolver_preload: {accounts}")
+}
+
+#[tokio::test]
+async fn a_credentials_file_admits_a_user_with_narrow_permissions_and_no_stranger() {
+    let team = KeyPair::new_account();
+    let settings = operator_with(&team);
     let (nats, redis) = tokio::join!(Nats::start(1, &settings, ""), Redis::start());
     let folder = TempDir::new().unwrap();
     let keys = |account: &KeyPair| {

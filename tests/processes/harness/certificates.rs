@@ -9,6 +9,11 @@ pub struct Certificates(TempDir);
 
 impl Certificates {
     pub async fn make() -> Self {
+        Self::naming("IP:127.0.0.1").await
+    }
+
+    /// With other names in the leaf, such as `DNS:localhost`.
+    pub async fn naming(names: &str) -> Self {
         let made = Self(TempDir::new().unwrap());
         let request = |name: &str| {
             let fixed = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -config /dev/null";
@@ -18,7 +23,7 @@ impl Certificates {
         };
         request("ca").args(["-addext", "basicConstraints=critical,CA:true"]).output().await;
         let signed = ["-CA", &made.path("ca.pem"), "-CAkey", &made.path("ca.key")];
-        request("leaf").args(signed).args(["-addext", "subjectAltName=IP:127.0.0.1"]).output().await;
+        request("leaf").args(signed).args(["-addext", &format!("subjectAltName={names}")]).output().await;
         made
     }
 

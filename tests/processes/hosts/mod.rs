@@ -2,7 +2,7 @@
 
 mod commands;
 mod files;
-mod front;
+pub mod front;
 mod library;
 mod networks;
 mod plumbing;

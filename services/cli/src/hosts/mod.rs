@@ -10,6 +10,8 @@ mod report;
 mod target;
 mod watch;
 
+pub use self::target::Target;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Publish the channels in a file, follow its edits, and print what teammates do

@@ -43,7 +43,7 @@ impl Target {
         Ok(Client::new(self.url.clone(), credential)?)
     }
 
-    fn first_secret(&self) -> anyhow::Result<&str> {
+    pub fn first_secret(&self) -> anyhow::Result<&str> {
         if let Some(secret) = self.first_secret.get() {
             return Ok(secret);
         }

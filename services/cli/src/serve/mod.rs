@@ -1,6 +1,6 @@
 //! `lobby serve`.
 
-mod credentials;
+pub mod credentials;
 mod flags;
 
 use std::{io::Write, sync::Arc, time::Duration};
@@ -25,12 +25,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let telemetry = Arc::new(Telemetry::start(flags.log_format)?);
     let (settings, location) = (flags.settings()?, flags.cluster.location(&flags.secret)?);
-    let given = flags.secret.given()?;
+    let given = given_secret(&flags, &location)?;
     let keeps_secret = given.is_none() && !flags.no_shared_secret;
-    ensure!(
-        !keeps_secret || matches!(location, Location::Folder(_)),
-        "a cluster's gateways must share a secret: set LOBBY_SECRET or ACE_SECRET, or pass --secret-file"
-    );
     let files = getrlimit(Resource::Nofile);
     // Where it cannot be raised, the gateway lowers its socket limit and says so.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -65,6 +61,16 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     Ok(outcome?)
 }
 
+/// Only the embedded store can do without one, since it makes its own.
+pub fn given_secret(flags: &Flags, location: &Location) -> anyhow::Result<Option<String>> {
+    let given = flags.secret.given()?;
+    ensure!(
+        given.is_some() || flags.no_shared_secret || matches!(location, Location::Folder(_)),
+        "a cluster's gateways must share a secret: set LOBBY_SECRET or ACE_SECRET, or pass --secret-file"
+    );
+    Ok(given)
+}
+
 /// Stdout may be closed or a full pipe, and that is no reason not to serve.
 async fn greet(greeting: String) {
     let (written, done) = tokio::sync::oneshot::channel();
@@ -73,7 +79,7 @@ async fn greet(greeting: String) {
     let _ = tokio::time::timeout(GREETING_TIMEOUT, done).await;
 }
 
-async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
+pub async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
     let binding = async {
         let address = tokio::net::lookup_host(address).await?.next().ok_or(std::io::ErrorKind::AddrNotAvailable)?;
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

@@ -6,7 +6,7 @@ use axum::{
     Json,
     extract::{Query, State, rejection::QueryRejection},
 };
-use lobby_protocol::{Head, ProjectId, Seq, json::Object};
+use lobby_protocol::{Head, ProjectId, Seq, checks::Report, json::Object};
 use lobby_store::{Health, Log, LogSummary, StoreError, log::read_range, now_ms};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -61,6 +61,10 @@ fn raw(json: &str) -> Option<Box<RawValue>> {
 
 pub async fn shards(State(gateway): State<Arc<GatewayState>>) -> Json<Health> {
     Json(gateway.store.health())
+}
+
+pub async fn doctor(State(gateway): State<Arc<GatewayState>>) -> Json<Report> {
+    Json(gateway.store.check().await.into())
 }
 
 #[derive(Serialize)]

@@ -38,6 +38,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub fn router(gateway: Arc<GatewayState>) -> Router<Arc<GatewayState>> {
     let data = Router::new()
         .route("/api/shards", get(api::shards))
+        .route("/api/doctor", get(api::doctor))
         .route("/api/projects", get(api::projects))
         .route("/api/lobby", get(api::lobby))
         .route("/api/hosts", get(api::hosts))

@@ -69,7 +69,11 @@ impl Client {
 }
 
 /// Sends `text`, and reads until `answer` finds one in a frame.
-async fn exchange<T>(socket: &mut Socket, text: String, answer: impl Fn(Down<'_>) -> Option<T>) -> Result<T, Ending> {
+pub(super) async fn exchange<T>(
+    socket: &mut Socket,
+    text: String,
+    answer: impl Fn(Down<'_>) -> Option<T>,
+) -> Result<T, Ending> {
     let exchanged = async {
         send_text(socket, text).await?;
         loop {

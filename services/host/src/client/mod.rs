@@ -3,6 +3,7 @@
 mod credential;
 mod failure;
 mod lobby;
+mod probe;
 mod proxy;
 mod tls;
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{Cluster, ShardMap, shard::Shard};
-use crate::StoreError;
+use crate::{StoreError, domain::space::Space};
 
 /// What this process last saw of the store.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -37,6 +37,10 @@ pub struct ShardHealth {
     /// How many are asleep, when known. The embedded store's never are.
     pub sleeping: Option<u64>,
     pub capacity: Option<u64>,
+    /// Of its NATS, or of the embedded store's volume.
+    pub space: Option<Space>,
+    /// How many checks of its stores' settings fail. `problem` has the first, unless a store is away.
+    pub failed_checks: u64,
 }
 
 impl Cluster {
@@ -64,13 +68,16 @@ fn shard_health(shard: Result<Arc<Shard>, StoreError>, name: String, map: Option
         seen.nats.as_ref().and_then(|seen| seen.as_ref().err()),
         seen.redis.as_ref().and_then(|seen| seen.as_ref().err()),
     ];
+    let failed_check = seen.failed_checks.first().map(|check| check.message.clone());
     ShardHealth {
         region: member.map(|member| member.region.clone()).unwrap_or_default(),
         home: map.is_some_and(|map| map.home == name),
         weight: in_ring.map_or(0, |member| member.weight),
         in_use: map.is_none_or(|map| map.shards().any(|used| used == name)),
         up: [("nats", seen.nats == Some(Ok(()))), ("redis", seen.redis == Some(Ok(())))].into(),
-        problem: problems.into_iter().flatten().next().map(StoreError::to_string),
+        problem: problems.into_iter().flatten().next().map(StoreError::to_string).or(failed_check),
+        space: seen.space,
+        failed_checks: seen.failed_checks.len() as u64,
         streams: seen.logs.map(|(awake, _)| awake),
         sleeping: seen.logs.map(|(_, asleep)| asleep),
         capacity: shard.as_ref().ok().map(|shard| shard.entry.capacity),

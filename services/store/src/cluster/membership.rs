@@ -255,7 +255,7 @@ impl Cluster {
     }
 }
 
-fn of_another_deployment(stranger: &Meta, ours: &str) -> StoreError {
+pub(super) fn of_another_deployment(stranger: &Meta, ours: &str) -> StoreError {
     StoreError::Refused(format!(
         "the shards \"{}\" and \"{ours}\" belong to different deployments; correct the address, or wipe the one that is new",
         stranger.shard

@@ -1,6 +1,7 @@
 //! Projects spread over shards: how to reach them, who owns what, and moving logs between them.
 
 mod admin;
+mod checks;
 mod command;
 mod file;
 mod health;

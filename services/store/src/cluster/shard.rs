@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
+use lobby_protocol::checks::Check;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
@@ -14,6 +15,7 @@ use super::{ShardMap, file::ShardEntry};
 use crate::{
     StoreError,
     coalesced::Coalesced,
+    domain::space::Space,
     engines::{jetstream::JetStream, redis::Redis},
     json::{parse_versioned, to_json},
 };
@@ -53,6 +55,8 @@ pub(crate) struct Seen {
     pub redis: Option<Result<(), StoreError>>,
     /// How many logs are awake, and how many asleep.
     pub logs: Option<(u64, u64)>,
+    pub space: Option<Space>,
+    pub failed_checks: Vec<Check>,
 }
 
 impl Shard {

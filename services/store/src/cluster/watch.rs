@@ -89,7 +89,8 @@ async fn watch(cluster: Weak<Cluster>, shard: Arc<Shard>) -> Infallible {
         watch_redis(cluster, shard),
         watch_elections(cluster, shard),
         watch_holds(cluster, shard),
-        keep_house(cluster, shard)
+        keep_house(cluster, shard),
+        shard.keep_checked()
     );
     std::future::pending().await
 }
@@ -146,6 +147,8 @@ async fn watch_nats(cluster: &Weak<Cluster>, shard: &Arc<Shard>) {
             counted = Some(Instant::now());
             let logs = shard.count_logs().await.ok();
             shard.seen.lock().logs = logs;
+            let space = shard.nats.space().await.ok();
+            shard.seen.lock().space = space;
         }
         tokio::select! {
             () = sleep(if is_up { LOOK_EVERY } else { LOOK_AGAIN_AFTER }) => {}

@@ -6,5 +6,6 @@ pub mod log;
 pub mod notice;
 pub mod presence;
 pub mod records;
+pub mod space;
 pub mod team;
 pub mod teams;

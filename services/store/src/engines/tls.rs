@@ -18,23 +18,22 @@ impl Tls {
         *self != Self::default()
     }
 
-    /// Trusts `ca` alone when there is one, and else the system's roots.
-    pub fn client_config(&self) -> io::Result<ClientConfig> {
-        let certificates = |what: &str, pem: &str| {
-            let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-            let found = found.ok().filter(|found| !found.is_empty());
-            found.ok_or_else(|| io::Error::other(format!("the {what} file holds no PEM certificate")))
-        };
+    /// `ca` alone when there is one, and else the system's roots.
+    pub fn roots(&self) -> io::Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match &self.ca {
             Some(ca) => certificates("CA", ca)?,
             None => rustls_native_certs::load_native_certs().certs,
         });
+        Ok(roots)
+    }
+
+    pub fn client_config(&self) -> io::Result<ClientConfig> {
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the NATS and Redis clients share it")]
         let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
-            .with_root_certificates(roots);
+            .with_root_certificates(self.roots()?);
         match (&self.cert, &self.key) {
             (None, None) => Ok(config.with_no_client_auth()),
             (Some(cert), Some(key)) => {
@@ -45,4 +44,10 @@ impl Tls {
             _ => Err(io::Error::other("a client certificate needs both its cert and its key")),
         }
     }
+}
+
+fn certificates(what: &str, pem: &str) -> io::Result<Vec<CertificateDer<'static>>> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    let found = found.ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| io::Error::other(format!("the {what} file holds no PEM certificate")))
 }

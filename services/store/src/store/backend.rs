@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use lobby_protocol::Seq;
+use lobby_protocol::checks::Check;
 
 use crate::{
     StoreError,
@@ -25,6 +26,8 @@ pub(crate) trait Backend: Send + Sync {
     async fn subscribe(&self, lobby: &LobbyId, listener: Arc<dyn Listener>);
 
     fn health(&self) -> Health;
+
+    async fn check(&self) -> Vec<Check>;
 
     fn shard_of(&self, lobby: &LobbyId) -> Option<String>;
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use lobby_protocol::Seq;
+use lobby_protocol::checks::Check;
 
-use super::backend::Backend;
+use super::{Location, backend::Backend};
 use crate::{
     StoreError,
     cluster::{Health, LogSummary, ShardHealth},
@@ -16,7 +17,7 @@ use crate::{
         presence::PresenceStore,
         team::TeamId,
     },
-    engines::sqlite::Sqlite,
+    engines::sqlite::{Sqlite, inspect},
 };
 
 const SHARD_NAME: &str = "embedded";
@@ -45,9 +46,14 @@ impl Backend for Sqlite {
             up: [("embedded", !is_failing)].into(),
             problem: is_failing.then(|| "the latest write failed; is the disk full?".into()),
             streams: Some(self.log_count()),
+            space: inspect::space(&self.folder),
             ..ShardHealth::default()
         };
         Health { map_version: Some(1), format: Some(2), moving: false, shards: vec![shard] }
+    }
+
+    async fn check(&self) -> Vec<Check> {
+        Location::Folder(self.folder.clone()).check().await
     }
 
     fn shard_of(&self, _: &LobbyId) -> Option<String> {

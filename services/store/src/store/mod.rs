@@ -1,6 +1,7 @@
 //! The front door: it picks the engines, and hands out logs, presence and the directory.
 
 mod backend;
+mod checks;
 mod embedded;
 mod sharded;
 

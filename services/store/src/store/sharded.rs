@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use lobby_protocol::Seq;
+use lobby_protocol::checks::Check;
 
 use super::backend::Backend;
 use crate::{
@@ -32,6 +33,10 @@ impl Backend for Cluster {
 
     fn health(&self) -> Health {
         self.health()
+    }
+
+    async fn check(&self) -> Vec<Check> {
+        self.check().await
     }
 
     fn shard_of(&self, lobby: &LobbyId) -> Option<String> {

@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 use crate::{domain::records::Revision, hash::digest};
 
 pub const FORMAT: u32 = 1;
-/// Half of NATS's default message limit, which leaves room for the base64 of a read from the leader.
-pub const CHUNK_BYTES: usize = 512 << 10;
+/// Half of the 512 KB message limit that managed NATS accounts often have, which leaves room for the base64 of a read from the leader.
+pub const CHUNK_BYTES: usize = 256 << 10;
 
 pub const HOST: &str = "host";
 pub const CHUNK: &str = "chunk";

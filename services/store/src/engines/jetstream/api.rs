@@ -20,7 +20,10 @@ use serde::{
 };
 use serde_json::{Value, json};
 
-use super::connection::{JetStream, REQUEST_TIMEOUT, Reply};
+use super::{
+    account::{NEEDS_MAX_BYTES, TOO_MANY_MAX_BYTES},
+    connection::{JetStream, REQUEST_TIMEOUT, Reply},
+};
 use crate::{StoreError, json::to_json};
 
 /// Making or changing a stream waits for an election, and for other such calls before it.
@@ -44,7 +47,22 @@ fn store_error(error: ApiError) -> StoreError {
     let said = format!("JetStream says: {error}");
     let signs = ["insufficient storage", "no space left", "maximum bytes exceeded", "resource limits exceeded"];
     let is_full = OUT_OF_ROOM.contains(&error.error_code()) || signs.iter().any(|sign| said.contains(sign));
-    if is_full { StoreError::Full(said) } else { StoreError::Unavailable(said) }
+    match error.error_code() {
+        _ if is_full => StoreError::Full(said),
+        ErrorCode(10113) => StoreError::Refused(NEEDS_MAX_BYTES.into()),
+        ErrorCode(10122) => StoreError::Refused(TOO_MANY_MAX_BYTES.into()),
+        ErrorCode(10039 | 10076) => {
+            StoreError::Unavailable(format!("{said}; turn it on, or name the one behind a leaf node with ?domain=NAME"))
+        }
+        // A single server hides the cause.
+        ErrorCode(10049) if said.contains("creating store") => {
+            StoreError::Unavailable(format!("{said}; is its disk full, or is it out of file descriptors?"))
+        }
+        ErrorCode(10120) => {
+            StoreError::Unavailable(format!("{said}; set replicas to a number that the account allows"))
+        }
+        _ => StoreError::Unavailable(said),
+    }
 }
 
 /// `None` for the errors in `expected`.
@@ -141,6 +159,7 @@ impl JetStream {
 
     /// Makes the stream, unless someone else has just made one of that name.
     pub(super) async fn create_stream(&self, config: &Config) -> Result<(), StoreError> {
+        let config = &self.fitted_new(config)?;
         let taken = [ErrorCode::STREAM_NAME_EXIST, ErrorCode::STREAM_SUBJECT_OVERLAP];
         self.call::<IgnoredAny>(&format!("STREAM.CREATE.{}", config.name), config, CHANGE_TIMEOUT, &taken)
             .await
@@ -148,6 +167,7 @@ impl JetStream {
     }
 
     pub(super) async fn update_stream(&self, config: &Config) -> Result<(), StoreError> {
+        let config = &self.fitted(config);
         self.call::<IgnoredAny>(&format!("STREAM.UPDATE.{}", config.name), config, CHANGE_TIMEOUT, &[]).await.map(drop)
     }
 

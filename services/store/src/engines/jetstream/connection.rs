@@ -6,17 +6,16 @@ use std::{
     collections::HashMap,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
 
 use async_nats::{
-    Client, ConnectOptions, Event, HeaderMap, Message, ServerAddr, StatusCode, Subscriber, connection::State,
+    Client, ConnectOptions, Event, HeaderMap, Message, ServerInfo, StatusCode, Subject, Subscriber, connection::State,
 };
 use bytes::Bytes;
 use futures_util::StreamExt;
-use lobby_protocol::text::one_line;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, Semaphore, oneshot},
@@ -24,6 +23,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
+use super::{
+    access::{access, connect_once, in_domain},
+    permissions::Violation,
+};
 use crate::{StoreError, coalesced::Coalesced, engines::address::NatsAddress};
 
 /// Short, because a request that met an election is never answered and its caller should try again soon.
@@ -36,9 +39,12 @@ const MOST_READS: usize = 256;
 const HEADER_BYTES: usize = 512;
 /// Tells this release's requests from those of the first, which reads only format 1.
 pub(super) const INBOX_MARK: &str = "f2";
+const DEAF: &str = "the user may not subscribe to _INBOX.>; allow that";
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(10);
 
-type Waiting = Arc<Mutex<HashMap<u64, oneshot::Sender<Message>>>>;
+type Waiting = Arc<Mutex<HashMap<u64, (Subject, oneshot::Sender<Answer>)>>>;
+/// A message, or why none will come.
+type Answer = Result<Message, String>;
 
 /// What the client reports in the background.
 #[derive(Default)]
@@ -47,10 +53,39 @@ struct Reports {
     overflows: AtomicU64,
     connected: Notify,
     failed: Notify,
+    was_connected: AtomicBool,
+    access_changed: Notify,
+    /// The server refused a subscription of this connection.
+    lacks_subscription: AtomicBool,
+    /// It refused the one for replies.
+    is_deaf: AtomicBool,
+}
+
+impl Reports {
+    /// Ends the requests that the violation has left without an answer.
+    fn note(&self, violation: Violation<'_>, waiting: &Waiting) {
+        let mut waiting = waiting.lock();
+        match violation {
+            Violation::Publish(refused) => {
+                for (_, (_, answer)) in waiting.extract_if(|_, (subject, _)| subject.as_str() == refused) {
+                    let _ = answer.send(Err(format!("the user may not publish to {refused}; allow that")));
+                }
+            }
+            Violation::Subscribe(refused) => {
+                self.lacks_subscription.store(true, Ordering::Relaxed);
+                if refused.starts_with("_INBOX.") {
+                    self.is_deaf.store(true, Ordering::Relaxed);
+                    waiting.drain().for_each(|(_, (_, answer))| drop(answer.send(Err(DEAF.into()))));
+                }
+            }
+        }
+        self.access_changed.notify_one();
+    }
 }
 
 pub(crate) struct JetStream {
     client: Client,
+    pub(super) address: NatsAddress,
     /// The servers' URLs without credentials.
     shown: Arc<str>,
     inbox: String,
@@ -75,18 +110,17 @@ impl JetStream {
         let shown: Arc<str> = address.to_string().into();
         let unusable =
             |cause: &dyn std::fmt::Display| StoreError::Refused(format!("cannot use NATS at {shown}: {cause}"));
-        let reports = Arc::<Reports>::default();
-        let options = options(address, reports.clone()).map_err(|error| unusable(&error))?;
-        let servers: Result<Vec<ServerAddr>, _> = address.servers.iter().map(|url| url.as_str().parse()).collect();
-        let servers = servers.map_err(|error| unusable(&error))?;
+        let (reports, waiting) = (Arc::<Reports>::default(), Waiting::default());
+        let (options, servers) = access(address).map_err(|error| unusable(&error))?;
+        let options = lasting(options, reports.clone(), waiting.clone());
         let client = options.connect(&servers).await.map_err(|error| unusable(&error))?;
         let inbox = format!("{}.{INBOX_MARK}", client.new_inbox());
         let replies = client.subscribe(format!("{inbox}.*")).await.map_err(|error| unusable(&error))?;
-        let waiting = Waiting::default();
         Ok(Self {
             _replies: AbortOnDropHandle::new(tokio::spawn(hand_out(replies, waiting.clone()))),
-            _diagnosis: AbortOnDropHandle::new(tokio::spawn(diagnose(address.clone(), servers, reports.clone()))),
+            _diagnosis: AbortOnDropHandle::new(tokio::spawn(diagnose(address.clone(), reports.clone()))),
             client,
+            address: address.clone(),
             shown,
             inbox,
             next_token: AtomicU64::new(0),
@@ -115,6 +149,18 @@ impl JetStream {
         self.reports.connected.notified().await;
     }
 
+    /// Waits until the server has refused a subject or been connected to again, since the last such wait.
+    pub async fn access_changed(&self) {
+        self.reports.access_changed.notified().await;
+    }
+
+    /// The client repeats its subscriptions only on a new connection.
+    pub async fn repeat_refused_subscriptions(&self) {
+        if self.reports.lacks_subscription.load(Ordering::Relaxed) {
+            let _ = timeout(REQUEST_TIMEOUT, self.client.force_reconnect()).await;
+        }
+    }
+
     fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
     }
@@ -129,8 +175,16 @@ impl JetStream {
         self.client.statistics().connects.load(Ordering::Relaxed) + self.reports.overflows.load(Ordering::Relaxed)
     }
 
+    pub(super) fn server(&self) -> Option<ServerInfo> {
+        self.client.try_server_info()
+    }
+
+    pub(super) fn is_before(&self, major: i64, minor: i64) -> bool {
+        self.server().is_some() && !self.client.is_server_compatible(major, minor, 0)
+    }
+
     pub(super) fn is_before_2_10(&self) -> bool {
-        self.client.try_server_info().is_some() && !self.client.is_server_compatible(2, 10, 0)
+        self.is_before(2, 10)
     }
 
     /// `first_seq`, without which a log cannot start anywhere but at 1, came with NATS 2.10.
@@ -168,13 +222,17 @@ impl JetStream {
         if !self.is_connected() {
             return Err(self.disconnected());
         }
+        if self.reports.is_deaf.load(Ordering::Relaxed) {
+            return Err(self.unavailable(DEAF));
+        }
         let most_bytes = self.client.max_payload().saturating_sub(HEADER_BYTES);
         if payload.len() > most_bytes {
             return Err(StoreError::TooLarge(most_bytes));
         }
         let token = self.next_token.fetch_add(1, Ordering::Relaxed);
         let (answer, answered) = oneshot::channel();
-        self.waiting.lock().insert(token, answer);
+        let subject = Subject::from(in_domain(&self.address.options, subject));
+        self.waiting.lock().insert(token, (subject.clone(), answer));
         let deadline = Instant::now() + limit;
         let reply = Reply { token, answered, deadline, waiting: self.waiting.clone(), shown: self.shown.clone() };
         let reply_to = format!("{}.{token}", self.inbox);
@@ -194,6 +252,7 @@ impl JetStream {
     /// Sends a request that has many answers.
     pub(super) async fn request_many(&self, subject: String, payload: Bytes) -> Result<Subscriber, StoreError> {
         let (inbox, stuck) = (self.client.new_inbox(), || self.unavailable("takes no more requests"));
+        let subject = in_domain(&self.address.options, subject);
         let answers = self.subscribe(inbox.clone()).await.ok_or_else(stuck)?;
         let queued = timeout(REQUEST_TIMEOUT, self.client.publish_with_reply(subject, inbox, payload)).await;
         queued.map_err(|_| stuck())?.map(|()| answers).map_err(|error| self.unavailable(error))
@@ -219,7 +278,7 @@ fn unavailable(shown: &str, cause: impl std::fmt::Display) -> StoreError {
 /// The answer to a request that has been sent.
 pub(super) struct Reply {
     token: u64,
-    answered: oneshot::Receiver<Message>,
+    answered: oneshot::Receiver<Answer>,
     deadline: Instant,
     waiting: Waiting,
     shown: Arc<str>,
@@ -229,15 +288,19 @@ impl Reply {
     pub async fn arrival(self) -> Result<Message, StoreError> {
         let shown = self.shown.clone();
         // Every election causes this, so it never proves that a stream is gone.
-        let unheard =
-            || unavailable(&shown, "nothing answers; is JetStream on (nats-server -js), and has it a leader?");
+        let cause = "nothing answers; is JetStream on (nats-server -js), has it a leader, and is its disk not full? One \
+                     behind a leaf node needs ?domain=NAME in the URL";
+        let unheard = || unavailable(&shown, cause);
         self.arrival_if_heard().await?.ok_or_else(unheard)
     }
 
     /// `None` if nothing listens on the request's subject.
     pub async fn arrival_if_heard(mut self) -> Result<Option<Message>, StoreError> {
         match timeout_at(self.deadline, &mut self.answered).await {
-            Ok(Ok(message)) => Ok(Some(message).filter(|message| message.status != Some(StatusCode::NO_RESPONDERS))),
+            Ok(Ok(Err(cause))) => Err(unavailable(&self.shown, cause)),
+            Ok(Ok(Ok(message))) => {
+                Ok(Some(message).filter(|message| message.status != Some(StatusCode::NO_RESPONDERS)))
+            }
             _ => Err(unavailable(&self.shown, "no answer in time")),
         }
     }
@@ -252,29 +315,27 @@ impl Drop for Reply {
 async fn hand_out(mut replies: Subscriber, waiting: Waiting) {
     while let Some(message) = replies.next().await {
         let token = message.subject.rsplit('.').next().and_then(|token| token.parse().ok());
-        if let Some(answer) = token.and_then(|token| waiting.lock().remove(&token)) {
-            let _ = answer.send(message);
+        if let Some((_, answer)) = token.and_then(|token| waiting.lock().remove(&token)) {
+            let _ = answer.send(Ok(message));
         }
     }
 }
 
-/// A client that retries reports only "IO error", for a closed port and a bad certificate alike. One that tries once
-/// says which.
-async fn diagnose(address: NatsAddress, servers: Vec<ServerAddr>, reports: Arc<Reports>) {
+/// Finds out why the connection fails, which the client itself does not say.
+async fn diagnose(address: NatsAddress, reports: Arc<Reports>) {
     loop {
         reports.failed.notified().await;
-        if let Ok(options) = access(&address)
-            && let Err(error) = options.connect(&servers).await
+        if let Err(found) = connect_once(&address, |options| options).await
             && let Some(cause) = reports.last_error.lock().as_mut()
         {
-            *cause = one_line(&error.to_string(), 120);
+            *cause = found;
         }
         sleep(DIAGNOSE_EVERY).await;
     }
 }
 
-fn options(address: &NatsAddress, reports: Arc<Reports>) -> std::io::Result<ConnectOptions> {
-    Ok(access(address)?
+fn lasting(options: ConnectOptions, reports: Arc<Reports>, waiting: Waiting) -> ConnectOptions {
+    options
         .retry_on_initial_connect()
         .max_reconnects(None)
         .reconnect_delay_callback(|attempt| Duration::from_millis((attempt as u64).saturating_sub(1).min(10) * 50))
@@ -286,32 +347,24 @@ fn options(address: &NatsAddress, reports: Arc<Reports>) -> std::io::Result<Conn
             match event {
                 Event::Connected => {
                     *reports.last_error.lock() = None;
+                    reports.is_deaf.store(false, Ordering::Relaxed);
+                    reports.lacks_subscription.store(false, Ordering::Relaxed);
                     reports.connected.notify_waiters();
+                    if reports.was_connected.swap(true, Ordering::Relaxed) {
+                        reports.access_changed.notify_one();
+                    }
                 }
                 Event::SlowConsumer(_) => drop(reports.overflows.fetch_add(1, Ordering::Relaxed)),
                 Event::ClientError(error) => {
                     reports.last_error.lock().get_or_insert_with(|| error.to_string());
                     reports.failed.notify_one();
                 }
-                Event::ServerError(error) => *reports.last_error.lock() = Some(error.to_string()),
+                Event::ServerError(error) => match Violation::of(&error) {
+                    Some(violation) => reports.note(violation, &waiting),
+                    None => *reports.last_error.lock() = Some(error.to_string()),
+                },
                 _ => {}
             }
             std::future::ready(())
-        }))
-}
-
-fn access(address: &NatsAddress) -> std::io::Result<ConnectOptions> {
-    let mut options = ConnectOptions::new().name("lobby").connection_timeout(REQUEST_TIMEOUT);
-    options = match &address.login {
-        Some((user, Some(password))) => options.user_and_password(user.clone(), password.clone()),
-        Some((token, None)) => options.token(token.clone()),
-        None => options,
-    };
-    if let Some(credentials) = &address.credentials {
-        options = options.credentials(credentials)?;
-    }
-    if address.requires_tls() {
-        options = options.require_tls(true).tls_client_config(address.tls.client_config()?);
-    }
-    Ok(options)
+        })
 }

@@ -87,7 +87,6 @@ fn retaining(config: Config, retention: Retention) -> Config {
     Config {
         max_messages: i64::try_from(retention.events).unwrap_or(i64::MAX),
         max_age: retention.age.min(Duration::from_nanos(i64::MAX as u64)),
-        duplicate_window: retention.duplicate_window(),
         ..config
     }
 }

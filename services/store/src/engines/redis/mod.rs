@@ -1,5 +1,8 @@
 //! Presence in Redis: a key per seat under a TTL, and an index per lobby.
 
+mod checks;
+mod names;
+
 use std::{sync::LazyLock, time::Duration};
 
 use fred::{
@@ -27,6 +30,7 @@ const SCAN_TIMEOUT: Duration = Duration::from_secs(8);
 const CANARY_LIFE: Duration = Duration::from_secs(15);
 /// Enough keys for some to hash into each range of any likely cluster.
 const CANARY_CANDIDATES: usize = 512;
+const DEMOTED: [&str; 2] = ["READONLY", "MASTERDOWN"];
 const SCRIPT: &str = include_str!("seats.lua");
 static SCRIPT_HASH: LazyLock<String> =
     LazyLock::new(|| hex::encode(ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, SCRIPT.as_bytes())));
@@ -34,6 +38,7 @@ static SCRIPT_HASH: LazyLock<String> =
 pub(crate) struct Redis {
     client: Client,
     shown: String,
+    is_sentinel: bool,
     canary: String,
     connection: parking_lot::Mutex<fred::types::ConnectHandle>,
     errors: parking_lot::Mutex<(ConnectionErrors, Option<String>)>,
@@ -48,8 +53,8 @@ impl Redis {
         let mut config = address.config().map_err(|cause| unusable(&cause))?;
         config.fail_fast = false;
         if address.requires_tls() {
-            config.tls =
-                Some(TlsConnector::from(address.tls.client_config().map_err(|error| unusable(&error))?).into());
+            let tls = names::client_config(&address.tls, &config.server.hosts()).map_err(|error| unusable(&error))?;
+            config.tls = Some(TlsConnector::from(tls).into());
         }
         let client = Builder::from_config(config)
             .set_policy(ReconnectPolicy::new_constant(0, 250))
@@ -72,6 +77,7 @@ impl Redis {
             connection: client.connect().into(),
             client,
             shown,
+            is_sentinel: address.is_sentinel(),
         })
     }
 
@@ -92,7 +98,10 @@ impl Redis {
         for _ in 0..errors.len() {
             *latest = errors.try_recv().ok().map(|(error, _)| plain_cause(&error)).or(latest.take());
         }
-        Err(self.unavailable(latest.as_deref().unwrap_or("not connected")))
+        let cause = latest.as_deref().unwrap_or("not connected");
+        let may_lack_login = self.is_sentinel && ["NOAUTH", "all sentinel nodes"].iter().any(|it| cause.contains(it));
+        let advice = if may_lack_login { "; sentinels with a password need sentinelPassword in the URL" } else { "" };
+        Err(self.unavailable(format!("{cause}{advice}")))
     }
 
     /// Whether Redis still has what this process left there at its last call.
@@ -103,7 +112,12 @@ impl Redis {
         }
         self.require_connection()?;
         let renewed = async { try_join_all(self.canaries().await?.iter().map(|key| self.renew(key))).await };
-        Ok(!renewed.await.map_err(|error| self.unavailable(error))?.contains(&false))
+        let renewed = renewed.await;
+        // A primary that became a replica keeps its connections, while the address may lead to the new one by now.
+        if renewed.as_ref().is_err_and(|error| DEMOTED.iter().any(|code| error.details().starts_with(code))) {
+            let _ = tokio::time::timeout(TIMEOUT, self.client.force_reconnection()).await;
+        }
+        Ok(!renewed.map_err(|error| self.unavailable(error))?.contains(&false))
     }
 
     /// One key in each range of slots, since each node of a cluster can lose its data alone.

@@ -1,5 +1,6 @@
 //! The store for a team on one machine: one SQLite file, used by one process.
 
+pub mod inspect;
 mod logs;
 mod records;
 mod schema;
@@ -10,7 +11,7 @@ use std::{
     fs::{self, File, TryLockError},
     ops::RangeInclusive,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::Path,
+    path::{Path, PathBuf},
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering},
@@ -37,6 +38,7 @@ use crate::{
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) struct Sqlite {
+    pub folder: PathBuf,
     worker: Worker,
     retention: Retention,
     listeners: Mutex<HashMap<LobbyId, Vec<Arc<dyn Listener>>>>,
@@ -63,7 +65,13 @@ impl Sqlite {
         schema::migrate(&mut database).map_err(|error| unusable(&error))?;
         database.set_prepared_statement_cache_capacity(32);
         let worker = Worker::start(database, lock).map_err(|error| unusable(&error))?;
-        Ok(Arc::new(Self { worker, retention, listeners: Mutex::default(), log_count: AtomicU64::new(0) }))
+        Ok(Arc::new(Self {
+            folder: folder.into(),
+            worker,
+            retention,
+            listeners: Mutex::default(),
+            log_count: AtomicU64::new(0),
+        }))
     }
 
     /// Frees the space of aged events from now on.

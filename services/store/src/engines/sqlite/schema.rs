@@ -69,12 +69,18 @@ const MIGRATIONS: &[&str] = &[
 ",
 ];
 
-pub fn migrate(database: &mut Connection) -> Result<(), StoreError> {
+/// How many migrations it has had.
+pub fn format(database: &Connection) -> Result<u32, StoreError> {
     let applied: u32 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let known = MIGRATIONS.len() as u32;
     if applied > known {
         return Err(StoreError::newer_format("the database", applied, known));
     }
+    Ok(applied)
+}
+
+pub fn migrate(database: &mut Connection) -> Result<(), StoreError> {
+    let applied = format(database)?;
     database.pragma_update(None, "journal_mode", "wal")?;
     database.pragma_update(None, "synchronous", "full")?;
     for (number, migration) in (1..).zip(MIGRATIONS).skip(applied as usize) {

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -9,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, ffi};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::StoreError;
@@ -64,7 +65,7 @@ pub struct Worker {
 
 impl Worker {
     /// The thread holds `lock` for as long as it may write.
-    pub fn start(mut database: Connection, lock: File) -> std::io::Result<Self> {
+    pub fn start(mut database: Connection, lock: File) -> io::Result<Self> {
         let (jobs, mut queue) = mpsc::channel(MOST_QUEUED);
         let worker = Self { jobs, failing: Arc::default() };
         let failing = worker.failing.clone();
@@ -156,8 +157,20 @@ impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => Self::Full(error.to_string()),
+            Some(ErrorCode::SystemIoFailure) if let Some(limit) = exceeded_limit(&error) => {
+                Self::Full(limit.to_string())
+            }
             Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => Self::damaged("the database", error),
             _ => Self::Unavailable(format!("the database failed ({error})")),
         }
     }
+}
+
+/// SQLite reports a quota, and a limit on a file's size, as a failed write. Only this thread's `errno` tells them apart.
+fn exceeded_limit(error: &rusqlite::Error) -> Option<io::Error> {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    let cause = io::Error::last_os_error();
+    let is_write =
+        [ffi::SQLITE_IOERR_WRITE, ffi::SQLITE_IOERR_SHMSIZE].contains(&error.sqlite_error()?.extended_code.get());
+    (is_write && matches!(cause.kind(), FileTooLarge | QuotaExceeded | StorageFull)).then_some(cause)
 }
