@@ -1,6 +1,7 @@
-//! A reverse proxy that serves a gateway under `/team`, with TLS or without, and can answer 404 for lobbies.
+//! A reverse proxy that serves gateways under `/team`, with TLS or without, and can answer 404 for lobbies.
 
 use std::{
+    collections::VecDeque,
     io,
     net::SocketAddr,
     sync::{
@@ -31,7 +32,8 @@ pub struct Front {
 }
 
 struct Shared {
-    target: SocketAddr,
+    /// Each request goes to the next.
+    targets: Mutex<VecDeque<SocketAddr>>,
     hides_lobbies: AtomicBool,
     requests: Mutex<Vec<(Instant, String)>>,
 }
@@ -39,6 +41,16 @@ struct Shared {
 impl Front {
     pub async fn to(gateway: &Gateway) -> Self {
         Self::start(gateway, None).await
+    }
+
+    pub async fn balancing(gateways: &[&Gateway]) -> Self {
+        let front = Self::to(gateways[0]).await;
+        front.send_to(gateways);
+        front
+    }
+
+    pub fn send_to(&self, gateways: &[&Gateway]) {
+        *self.shared.targets.lock().unwrap() = gateways.iter().map(|gateway| gateway.port.address()).collect();
     }
 
     pub async fn with_tls(gateway: &Gateway, certificates: &Certificates) -> Self {
@@ -74,8 +86,8 @@ impl Front {
     }
 
     async fn start(gateway: &Gateway, tls: Option<TlsAcceptor>) -> Self {
-        let (port, target) = (Port::claim(), gateway.port.address());
-        let shared = Arc::new(Shared { target, hides_lobbies: AtomicBool::new(false), requests: Mutex::default() });
+        let (port, targets) = (Port::claim(), Mutex::new([gateway.port.address()].into()));
+        let shared = Arc::new(Shared { targets, hides_lobbies: AtomicBool::new(false), requests: Mutex::default() });
         let (listener, served) = (TcpListener::bind(port.address()).await.unwrap(), shared.clone());
         let serving = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -104,7 +116,12 @@ async fn relay(client: impl AsyncRead + AsyncWrite + Unpin, shared: &Shared) -> 
         client.write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n").await?;
         return tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop);
     }
-    let mut gateway = TcpStream::connect(shared.target).await?;
+    let target = {
+        let mut targets = shared.targets.lock().unwrap();
+        targets.rotate_left(1);
+        targets[0]
+    };
+    let mut gateway = TcpStream::connect(target).await?;
     gateway.write_all((line + if is_lobby { "" } else { "connection: close\r\n" }).as_bytes()).await?;
     copy_bidirectional(&mut client, &mut gateway).await.map(drop)
 }

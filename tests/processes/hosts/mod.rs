@@ -1,6 +1,7 @@
 //! `lobby-host` and its commands, against real gateways.
 
 mod commands;
+mod feed;
 mod files;
 pub mod front;
 mod library;
