@@ -17,6 +17,9 @@ use crate::{
 /// An event and its change in the feed race each other. Only after this long does a difference need settling.
 pub(super) const EVENT_LEAD: Duration = Duration::from_millis(500);
 
+/// A request that waits is answered from a gateway's own copy, which may lag. One that does not wait is never stale.
+const EVENT_LEAD_OVER_A_COPY: Duration = Duration::from_secs(60);
+
 /// Names one request to the feed. The machine ignores every answer but the first to its latest request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FeedId(u64);
@@ -174,7 +177,7 @@ impl Machine {
         self.feed.latest.0 += 1;
         self.feed.request = Some(Request { began: now.instant, waits });
         self.feed.not_before = Some(now.instant + BURST);
-        self.replica.begin_read(now.instant, EVENT_LEAD);
+        self.replica.begin_read(now.instant, if waits { EVENT_LEAD_OVER_A_COPY } else { EVENT_LEAD });
         let wait = Duration::from_secs(if waits { MOST_WAIT_SECONDS } else { 0 });
         self.outputs.push_back(Output::Follow { id: self.feed.latest, since: self.feed.cursor.clone(), wait });
     }

@@ -65,6 +65,22 @@ fn an_answer_never_undoes_a_newer_event() {
 }
 
 #[test]
+fn a_gateway_whose_copy_lags_does_not_undo_an_event() {
+    let mut bench = Bench::following(&[named("a")]);
+    bench.deliver(APP, &event("renamed", 1, &named("b")));
+    bench.deliver(APP, &event("renamed", 2, &named("a")));
+    bench.wait(2000);
+    // Other news ends the wait, so the next request begins long after the events.
+    bench.rows.insert("pc", json!({ "name": "pc" }));
+    bench.wait(1000);
+    (bench.is_slow, bench.listed) = (true, vec![named("b")]);
+    let (id, since, _) = bench.following.clone().unwrap();
+    let (lagging, _) = bench.feed_answer(since.as_deref());
+    bench.tell(|machine, now| machine.handle_changes(now, id, Ok(lagging)));
+    assert_eq!(bench.copy(), [named("a")]);
+}
+
+#[test]
 fn an_event_that_the_directory_does_not_bear_out_is_taken_back_within_a_second() {
     let mut bench = Bench::following(&[named("newer")]);
     bench.deliver(APP, &event("renamed", 1, &named("late")));
