@@ -16,13 +16,17 @@ use lobby_store::{
 };
 use tempfile::TempDir;
 
-use crate::{output::remark, secret::SecretArgs, stores::ClusterArgs, values};
+use crate::{output::remark, secret::SecretArgs, stores::ClusterArgs, teams, values};
 
 #[derive(clap::Args)]
 pub struct Flags {
     /// The export, as JSON Lines; - is standard output or input
     #[arg(default_value = "-")]
     file: PathBuf,
+
+    /// Only this team [default: every team]
+    #[arg(long, value_name = "NAME", value_parser = teams::name)]
+    team: Option<String>,
 
     #[command(flatten)]
     secret: SecretArgs,
@@ -57,10 +61,13 @@ pub async fn export(flags: Flags) -> anyhow::Result<()> {
     }
     let everything = Retention::new(u64::MAX, Duration::from_millis(u64::MAX));
     let store = Store::open_existing(location, flags.retention_or(everything)).await?;
+    let team = flags.team.as_deref();
     let counts = if flags.file == Path::new("-") {
-        write(&store, io::stdout()).await?
+        write(&store, team, io::stdout()).await?
     } else {
-        replace(&store, &flags.file).await.with_context(|| format!("cannot export to {}", flags.file.display()))?
+        replace(&store, team, &flags.file)
+            .await
+            .with_context(|| format!("cannot export to {}", flags.file.display()))?
     };
     remark(format!("exported {}", summary(counts)));
     Ok(())
@@ -78,39 +85,40 @@ fn take_snapshot(folder: &Path) -> anyhow::Result<TempDir> {
 }
 
 /// An earlier export of that name stays until the new one is whole.
-async fn replace(store: &Store, path: &Path) -> anyhow::Result<Counts> {
+async fn replace(store: &Store, team: Option<&str>, path: &Path) -> anyhow::Result<Counts> {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
     if path.exists() && !path.is_file() {
-        return write(store, File::options().write(true).open(path)?).await;
+        return write(store, team, File::options().write(true).open(path)?).await;
     }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let draft = tempfile::NamedTempFile::new_in(folder)?;
-    let counts = write(store, draft.as_file()).await?;
+    let counts = write(store, team, draft.as_file()).await?;
     draft.as_file().sync_all()?;
     draft.persist(path)?;
     Ok(counts)
 }
 
-async fn write(store: &Store, out: impl Write) -> anyhow::Result<Counts> {
+async fn write(store: &Store, team: Option<&str>, out: impl Write) -> anyhow::Result<Counts> {
     let mut out = BufWriter::new(out);
-    let counts = archive::export(store, &mut out).await?;
+    let counts = archive::export_team(store, team, &mut out).await?;
     out.flush()?;
     Ok(counts)
 }
 
 pub async fn import(flags: Flags) -> anyhow::Result<()> {
     let location = flags.cluster.location(&flags.secret)?;
+    let team = flags.team.as_deref();
     let importing = async {
         let mut file = rereadable(&flags.file)?;
         let mut from_start = || file.rewind().and_then(|()| file.try_clone()).map(BufReader::new);
         // A bad file must not even make a store.
-        let held = archive::check(from_start()?, None).await?;
+        let held = archive::check_team(from_start()?, team, None).await?;
         let store = Store::open(location, flags.retention_or(Retention::default())).await?;
-        archive::check(from_start()?, Some(&store)).await?;
+        archive::check_team(from_start()?, team, Some(&store)).await?;
         if held.logs > 0 && store.health().format == Some(1) {
             remark("importing a log upgrades the deployment to format 2, which earlier releases cannot serve");
         }
-        anyhow::Ok((held, archive::import(from_start()?, &store).await?))
+        anyhow::Ok((held, archive::import_team(from_start()?, team, &store).await?))
     };
     let (held, added) = importing.await.with_context(|| format!("cannot import {}", flags.file.display()))?;
     remark(format!("imported {}", summary(added)));
@@ -135,6 +143,7 @@ fn rereadable(path: &Path) -> io::Result<File> {
 }
 
 fn summary(counts: Counts) -> String {
-    let Counts { hosts, shares, revocations, logs, events, .. } = counts;
-    format!("{hosts} hosts, {shares} shares, {revocations} revocations and {logs} logs with {events} events")
+    let Counts { teams, hosts, shares, revocations, logs, events, .. } = counts;
+    let teams = if teams > 0 { format!("{teams} teams, ") } else { String::new() };
+    format!("{teams}{hosts} hosts, {shares} shares, {revocations} revocations and {logs} logs with {events} events")
 }

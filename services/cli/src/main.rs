@@ -10,6 +10,7 @@ mod secret;
 mod serve;
 mod shards;
 mod stores;
+mod teams;
 mod tokens;
 mod values;
 
@@ -49,6 +50,8 @@ enum Command {
     Export(archive::Flags),
     /// Add an export to a store, keeping every seq and epoch
     Import(archive::Flags),
+    /// Create, list, change and remove teams
+    Team(teams::Flags),
     /// Create and revoke per-person tokens
     #[command(subcommand)]
     Token(tokens::Command),
@@ -65,6 +68,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Shards(flags) => shards::run(flags).await,
         Command::Export(flags) => archive::export(flags).await,
         Command::Import(flags) => archive::import(flags).await,
+        Command::Team(flags) => teams::run(flags).await,
         Command::Token(command) => tokens::run(command).await,
         Command::Hosts(command) => hosts::run(command).await,
         Command::Load(command) => load::run(command).await,

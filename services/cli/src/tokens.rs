@@ -4,21 +4,25 @@ use std::{io::Write, path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
 use lobby_gateway::{Claims, TokenKey};
-use lobby_host::{Client, Credential};
+use lobby_host::{BaseUrl, Client, Method};
 use lobby_protocol::{
     ProjectId,
     directory::{HostName, Revoke},
+    teams::Logins,
     text::printable,
 };
+use tokio::time::timeout;
 
 use crate::{
     output::{remark, say},
     secret::{self, from_env},
-    values,
+    teams, values,
 };
 
 pub const KEY_VARIABLE: &str = "LOBBY_TOKEN_KEY";
 pub const ADMIN_VARIABLE: &str = "LOBBY_ADMIN_SECRET";
+const DEFAULT_TEAM: &str = "default";
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(2);
 /// A token travels in a header, which proxies commonly cap at 8 KiB.
 const MOST_TOKEN_BYTES: usize = 7 << 10;
 
@@ -29,6 +33,12 @@ pub enum Command {
         /// The only login that its holder may appear as
         #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
         login: String,
+        /// A second login that it may appear as, where hosts know both the tailnet's and GitHub's
+        #[arg(long, value_name = "LOGIN", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        github: Option<String>,
+        /// The team, which must exist already [default: default]
+        #[arg(long, value_name = "NAME", value_parser = teams::name)]
+        team: Option<String>,
         /// The only host that its holder may be
         #[arg(long, value_name = "NAME", value_parser = HostName::new)]
         host: HostName,
@@ -50,67 +60,121 @@ pub enum Command {
         /// Every token that was issued to this login until now
         #[arg(long)]
         login: Option<String>,
+        /// The team [default: the token's own, else default]
+        #[arg(long, value_name = "NAME", value_parser = teams::name)]
+        team: Option<String>,
         /// Any gateway
         #[arg(long, env = "LOBBY_URL", hide_env_values = true, default_value = "http://127.0.0.1:8787")]
-        url: String,
+        url: BaseUrl,
     },
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Create { login, host, projects, ttl, read_only } => {
+        Command::Create { login, github, team, host, projects, ttl, read_only } => {
             let key = from_env(KEY_VARIABLE)?.context("set LOBBY_TOKEN_KEY to the key that the gateways have")?;
-            if let Some(advice) = weakness(&key) {
+            for advice in advice_on_key(&key).map(String::from).chain(projects.iter().filter_map(advice_on_project)) {
                 remark(format!("lobby: {advice}"));
-            }
-            let is_misspelt =
-                |id: &&ProjectId| id.as_str().starts_with("github:") && id.as_str().contains(char::is_uppercase);
-            if let Some(project) = projects.iter().find(is_misspelt) {
-                remark(format!("lobby: {project} covers no listing, since a repository's project is in lower case"));
             }
             let projects = projects.iter().map(|project| project.as_str().to_owned()).collect();
             let mut claims = Claims::new(login, host.to_string(), projects, ttl)?;
-            claims.read_only = read_only;
+            (claims.github, claims.team, claims.read_only) = (github, team, read_only);
             let token = TokenKey::new(&key)?.sign(&claims)?;
             ensure!(token.len() <= MOST_TOKEN_BYTES, "the token would be too long for a header; use prefixes");
             writeln!(std::io::stdout(), "{token}")?;
         }
-        Command::Revoke { token, login, url } => {
-            let revoke = match token {
-                Some(token) => Revoke::Id(token_id(token.trim())?),
-                None => Revoke::Login(login.unwrap_or_default()),
+        Command::Revoke { token: Some(token), team, url, .. } => {
+            let (id, team, is_known) = match read_token(token.trim())? {
+                Some(claims) => {
+                    let own = claims.team.unwrap_or_else(|| DEFAULT_TEAM.into());
+                    ensure!(team.is_none_or(|team| team == own), "that token is of the team {own:?}; leave out --team");
+                    (claims.id, Some(teams::name(&own)?), true)
+                }
+                None => (token.trim().into(), team, token.trim().len() == 32 && hex::decode(token.trim()).is_ok()),
             };
-            let admin =
-                from_env(ADMIN_VARIABLE)?.context("set LOBBY_ADMIN_SECRET to the one that the gateways have")?;
-            let client = Client::new(url.parse()?, Credential::fixed(admin))?;
-            client.revoke(&serde_json::to_string(&revoke)?).await?;
-            say(match revoke {
-                Revoke::Id(id) => format!("revoked the token {}", printable(&id)),
-                Revoke::Login(login) => format!("revoked every token issued so far to {}", printable(&login)),
-            });
+            let team = team.as_deref().unwrap_or(DEFAULT_TEAM);
+            revoke(&teams::administrator(url)?, team, Revoke::Id(id.clone())).await?;
+            if is_known {
+                say(format!("revoked the token {}{}", printable(&id), in_team(team)));
+            } else {
+                say(format!(
+                    "nothing known matches {id:?}: it is no file, no token, and no id that lobby makes. A token{} with that \
+                     jti is refused from now on; for a person, use --login",
+                    in_team(team)
+                ));
+            }
+        }
+        Command::Revoke { login, team, url, .. } => {
+            let (client, login) = (teams::administrator(url)?, login.unwrap_or_default());
+            let team = team.as_deref().unwrap_or(DEFAULT_TEAM);
+            // Asked first, since the revocation ends the sockets by which the login may be known.
+            let alike = timeout(LOOK_UP_TIMEOUT, logins_like(&client, team, &login)).await.ok().flatten();
+            revoke(&client, team, Revoke::Login(login.clone())).await?;
+            match alike.filter(|alike| !alike.contains(&login)) {
+                None => say(format!("revoked every token issued so far to {}{}", printable(&login), in_team(team))),
+                Some(alike) => say(format!(
+                    "nothing known matches {login:?}{}{}. Any token issued so far to exactly that login is refused from now on",
+                    in_team(team),
+                    alike.first().map(|other| format!(", though {other:?} is known")).unwrap_or_default()
+                )),
+            }
         }
     }
     Ok(())
 }
 
-pub fn weakness(key: &str) -> Option<&'static str> {
-    (key.len() < 32).then_some("LOBBY_TOKEN_KEY is short enough to be guessed; make one with \"openssl rand -hex 32\"")
+async fn revoke(client: &Client, team: &str, what: Revoke) -> anyhow::Result<()> {
+    let path = if team == DEFAULT_TEAM { "/revocations".into() } else { format!("/teams/{team}/revocations") };
+    client.call(Method::POST, &path, Some(&serde_json::to_string(&what)?)).await?;
+    Ok(())
 }
 
-fn token_id(argument: &str) -> anyhow::Result<String> {
+/// `None` if the gateway cannot say, which must not stand in the way of a revocation.
+async fn logins_like(client: &Client, team: &str, login: &str) -> Option<Vec<String>> {
+    let login: String = url::form_urlencoded::byte_serialize(login.as_bytes()).collect();
+    let answer = client.call(Method::GET, &format!("/teams/{team}/logins?like={login}"), None).await.ok()?;
+    Some(serde_json::from_str::<Logins>(&answer).ok()?.logins)
+}
+
+fn in_team(team: &str) -> String {
+    if team == DEFAULT_TEAM { String::new() } else { format!(" in the team {team}") }
+}
+
+pub fn advice_on_key(key: &str) -> impl Iterator<Item = &'static str> {
+    let short = "LOBBY_TOKEN_KEY is short enough to be guessed; make one with \"openssl rand -hex 32\"";
+    let padded = "LOBBY_TOKEN_KEY has a newline or other white space around it, which lobby drops; an issuer that signs \
+                  with it makes tokens that get 401";
+    let is_padded = std::env::var(KEY_VARIABLE).is_ok_and(|given| given != key);
+    [(key.len() < 32).then_some(short), is_padded.then_some(padded)].into_iter().flatten()
+}
+
+/// Any text can be a lobby's id, but a listing's project has one of two forms.
+fn advice_on_project(project: &ProjectId) -> Option<String> {
+    let id = project.as_str();
+    let (start, lower) = (id.strip_suffix('*').unwrap_or(id), id.to_lowercase());
+    if lower.starts_with("github:") && id != lower {
+        Some(format!("{project} covers no listing, since a repository's project is in lower case"))
+    } else if start.contains('*') {
+        Some(format!("in {project}, only a * at the end makes a prefix; any other stands for itself"))
+    } else if start.contains('/') && !start.starts_with("github:") && !start.starts_with('[') {
+        let repo = lower.rsplit_once("github.com/").map_or(&*lower, |(_, repo)| repo).trim_end_matches(".git");
+        Some(format!("{project} covers no listing; for a repository, write github:{}", printable(repo)))
+    } else {
+        None
+    }
+}
+
+/// `None` for what can only be an id.
+fn read_token(argument: &str) -> anyhow::Result<Option<Claims>> {
     if Path::new(argument).is_file() {
         let claims = Claims::unverified(&secret::read(Path::new(argument))?);
-        return Ok(claims.with_context(|| format!("{argument:?} holds no token"))?.id);
+        return claims.with_context(|| format!("{argument:?} holds no token")).map(Some);
     }
-    if let Some(claims) = Claims::unverified(argument) {
-        return Ok(claims.id);
-    }
+    let claims = Claims::unverified(argument);
     // Every JWT starts so. Taking a damaged one for an id would revoke nothing, and say that it had.
-    ensure!(!argument.starts_with("eyJ"), "that token is cut short or damaged, so its id cannot be read");
-    if argument.len() != 32 || hex::decode(argument).is_err() {
-        remark(format!(
-            "lobby: taking {argument:?} as a token's id, though lobby makes none like it; for a person, use --login"
-        ));
-    }
-    Ok(argument.into())
+    ensure!(
+        claims.is_some() || !argument.starts_with("eyJ"),
+        "that token is cut short or damaged, so its id cannot be read"
+    );
+    Ok(claims)
 }

@@ -27,8 +27,11 @@ async fn readiness(State(gateway): State<Arc<GatewayState>>) -> Result<&'static 
     }
     let health = gateway.store.health();
     let problems = || health.shards.iter().filter_map(|shard| shard.problem.clone()).collect::<Vec<_>>().join("; ");
-    health
-        .map_version
-        .map(|_| "ready\n")
-        .ok_or_else(|| HttpError::unavailable(format!("no shard map yet: {}", problems())))
+    if health.map_version.is_none() {
+        return Err(HttpError::unavailable(format!("no shard map yet: {}", problems())));
+    }
+    if gateway.credentials.token_key.is_some() && !gateway.store.teams().is_ready() {
+        return Err(HttpError::unavailable(format!("the revocations have not been read yet: {}", problems())));
+    }
+    Ok("ready\n")
 }

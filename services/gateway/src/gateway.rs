@@ -11,11 +11,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Credentials, Settings, admin,
+    budget::Budgets,
     console::LogCache,
+    credentials::Grants,
     listen::Server,
     lobby::Lobbies,
     metrics::{self, Metrics},
-    routes::{self, AnswerCache, BodyBudget},
+    routes::{self, AnswerCache},
     socket::Sockets,
     telemetry::Telemetry,
 };
@@ -30,6 +32,7 @@ const DRAIN_GRACE: Duration = Duration::from_secs(5);
 pub(crate) struct GatewayState {
     pub settings: Arc<Settings>,
     pub credentials: Credentials,
+    pub grants: Grants,
     pub store: Store,
     pub metrics: Arc<Metrics>,
     pub traces: bool,
@@ -37,7 +40,7 @@ pub(crate) struct GatewayState {
     pub lobbies: Lobbies,
     pub answers: AnswerCache,
     pub logs: LogCache,
-    pub bodies: BodyBudget,
+    pub budgets: Budgets,
     warned: Mutex<Option<Instant>>,
 }
 
@@ -54,7 +57,6 @@ impl GatewayState {
 pub struct Gateway {
     state: Arc<GatewayState>,
     telemetry: Arc<Telemetry>,
-    most_requests: usize,
 }
 
 impl Gateway {
@@ -68,13 +70,14 @@ impl Gateway {
             settings.max_sockets = most_sockets;
         }
         // Connections that are not sockets yet may use every file that sockets leave.
-        let most_requests = files.min(16_384);
+        settings.max_connections = settings.max_connections.min(files);
         let (settings, metrics) = (Arc::new(settings), Arc::new(Metrics::new()));
         let state = Arc::new(GatewayState {
             lobbies: Lobbies::new(settings.clone(), metrics.clone()),
-            bodies: BodyBudget::new(settings.limits.body_bytes),
+            budgets: Budgets::new(&settings),
             settings,
             credentials,
+            grants: Grants::default(),
             store,
             metrics,
             traces: telemetry.traces(),
@@ -84,7 +87,7 @@ impl Gateway {
             warned: Mutex::default(),
         });
         metrics::observe(&state);
-        Self { state, telemetry, most_requests }
+        Self { state, telemetry }
     }
 
     /// Serves until `shutdown` gives the period over which to drain. Fails when the store turns out to be one that
@@ -95,13 +98,13 @@ impl Gateway {
         admin: TcpListener,
         shutdown: impl Future<Output = Duration>,
     ) -> Result<(), StoreError> {
-        let Self { state, telemetry, most_requests } = self;
-        let (stop, header_timeout) = (CancellationToken::new(), state.settings.header_timeout);
+        let Self { state, telemetry } = self;
+        let stop = CancellationToken::new();
         let _stop_on_return = stop.clone().drop_guard();
         let start = |listener, router, most_connections| {
-            tokio::spawn(Server { listener, router, header_timeout, most_connections }.serve(stop.clone()))
+            tokio::spawn(Server::new(router, state.settings.clone(), most_connections).serve(listener, stop.clone()))
         };
-        let requests = start(hosts, routes::router(state.clone()), most_requests);
+        let requests = start(hosts, routes::router(state.clone()), state.settings.max_connections);
         start(admin, admin::router(state.clone(), telemetry), MOST_ADMIN_CONNECTIONS);
 
         let draining = async {
@@ -120,15 +123,28 @@ impl Gateway {
         tokio::select! {
             () = draining => Ok(()),
             refusal = state.store.refusal() => Err(refusal),
-            never = pass_on_revocations(&state) => match never {},
+            never = follow_teams(&state) => match never {},
         }
     }
 }
 
-async fn pass_on_revocations(state: &GatewayState) -> std::convert::Infallible {
-    let mut revocations = state.store.directory().revocations();
-    while revocations.changed().await.is_ok() {
-        state.sockets.wake_all();
+/// Ends the sockets and waiting requests of credentials that are withdrawn. Nobody else is woken.
+async fn follow_teams(state: &Arc<GatewayState>) -> std::convert::Infallible {
+    let mut changes = state.store.teams().changes();
+    loop {
+        let state = state.clone();
+        // It takes no turn among other jobs, behind which a revocation must not wait.
+        let reviewed = tokio::task::spawn_blocking(move || {
+            let teams = state.store.teams();
+            if state.grants.review(teams) {
+                state.sockets.wake_withdrawn();
+            }
+            if !state.budgets.has_teams() && teams.all().len() > 1 {
+                state.budgets.share_among_teams();
+            }
+        });
+        if reviewed.await.is_err() || changes.changed().await.is_err() {
+            return std::future::pending().await;
+        }
     }
-    std::future::pending().await
 }

@@ -1,6 +1,7 @@
 //! Lobby's gateway: routes, credentials, sockets and live lobbies. It holds nothing that a restart loses.
 
 mod admin;
+mod budget;
 mod console;
 mod credentials;
 mod frame;
@@ -9,6 +10,7 @@ mod listen;
 mod lobby;
 mod membership;
 mod metrics;
+mod quotas;
 mod rate_limit;
 mod routes;
 mod settings;

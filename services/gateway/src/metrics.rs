@@ -31,6 +31,7 @@ const CLOSE_CAUSES: &[&str] = &[
     "restarting",
     "log_unavailable",
     "too_slow",
+    "buffers_full",
     "expired",
     "revoked",
 ];
@@ -161,6 +162,7 @@ impl Metrics {
             Close::Restarting => "restarting",
             Close::LogUnavailable => "log_unavailable",
             Close::TooSlow => "too_slow",
+            Close::BuffersFull => "buffers_full",
             Close::Expired => "expired",
             Close::Revoked => "revoked",
             _ => "bad_frame",
@@ -214,12 +216,18 @@ pub fn observe(gateway: &Arc<GatewayState>) {
     single("lobby.socket_limit", "Most sockets allowed", |gateway| Some(gateway.settings.max_sockets));
     single("lobby.lobbies", "Projects with a socket here", |gateway| Some(gateway.lobbies.count()));
     single("lobby.tail_bytes", "Memory in shared frames", |gateway| Some(gateway.lobbies.tail_bytes()));
+    single("lobby.request_buffer_bytes", "Memory in bodies and unread answers", |gateway| {
+        Some(gateway.budgets.request_bytes.held())
+    });
+    single("lobby.socket_buffer_bytes", "Memory in sockets' buffers", |gateway| {
+        Some(gateway.budgets.socket_bytes.held())
+    });
     single("lobby.presence.seats", "Seats held by sockets here", |gateway| Some(gateway.lobbies.seat_count()));
     single("lobby.directory.hosts", "Hosts in the directory", |gateway| {
-        Some(gateway.store.directory().last_read()?.hosts().len())
+        gateway.store.loaded_directories().iter().map(|(_, it)| it.host_count()).reduce(usize::saturating_add)
     });
     single("lobby.directory.listings", "Channels in the directory", |gateway| {
-        Some(gateway.store.directory().last_read()?.hosts().iter().map(|host| host.listings().count()).sum())
+        gateway.store.loaded_directories().iter().map(|(_, it)| it.listing_count()).reduce(usize::saturating_add)
     });
     single("lobby.shard.map_version", "Version of the shard map", |gateway| {
         Some(gateway.store.health().map_version? as usize)

@@ -5,7 +5,7 @@ pub const RESTARTING: u16 = 1012;
 
 /// The socket's token has expired: reconnect with a fresh one.
 pub const EXPIRED: u16 = 4001;
-/// The socket's token was revoked: reconnect only with another.
+/// The socket's token was revoked, its secret rotated or its team removed: reconnect only with another.
 pub const REVOKED: u16 = 4003;
 
 /// Whether a socket that was closed with this code may fare better if it is opened again and sends the same.
@@ -41,9 +41,11 @@ pub enum Close {
     LogUnavailable,
     /// The peer stopped reading. Reconnect with backoff.
     TooSlow,
+    /// The gateway has no more memory for this socket's team or login. Reconnect with backoff.
+    BuffersFull,
     /// The token has expired. Reconnect with a fresh one.
     Expired,
-    /// The token was revoked. Reconnect only with another.
+    /// The token was revoked, the secret rotated or the team removed. Reconnect only with another.
     Revoked,
 }
 
@@ -56,7 +58,7 @@ impl Close {
             Self::HelloFirst | Self::NamesTooLong | Self::BadHello(_) => 1008,
             Self::FrameTooLarge => 1009,
             Self::Restarting => RESTARTING,
-            Self::LogUnavailable | Self::TooSlow => 1013,
+            Self::LogUnavailable | Self::TooSlow | Self::BuffersFull => 1013,
             Self::Expired => EXPIRED,
             Self::Revoked => REVOKED,
         }
@@ -75,6 +77,7 @@ impl Close {
             Self::Restarting => "restarting",
             Self::LogUnavailable => "log unavailable",
             Self::TooSlow => "too slow",
+            Self::BuffersFull => "buffers full (--socket-buffer-bytes)",
             Self::Expired => "expired",
             Self::Revoked => "revoked",
         }

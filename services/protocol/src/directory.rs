@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::changes::{BadChanges, Changes, MOST_WAIT_SECONDS, Removed, ShareId};
 use crate::{
     Limits,
-    json::{BadJson, Object, is_string, quote},
+    json::{BadJson, Object, TooManyMembers, check_members, is_string, quote},
 };
 
 /// A host's row and a share are each stored in one piece, so they must stay well under a NATS message.
@@ -29,6 +29,10 @@ pub enum BadRequest {
     Listing(usize),
     #[error("apart from its channels, a body holds at most {MOST_ROW_BYTES} bytes")]
     RowTooLarge,
+    #[error("the body {0}")]
+    TooManyMembers(#[from] TooManyMembers),
+    #[error("a host publishes at most {0} channels (--max-listings)")]
+    TooManyListings(usize),
 }
 
 /// The name under which a host publishes.
@@ -82,6 +86,8 @@ pub struct Publication {
     pub row: String,
     /// The listings as a JSON array, each as sent. Of several with one id, only the last is here.
     pub channels: String,
+    /// How many they are.
+    pub listings: usize,
 }
 
 impl Publication {
@@ -93,7 +99,10 @@ impl Publication {
         if body.get("github").is_some_and(|github| !is_string(github)) {
             return Err(BadRequest::Field("github must be a string, or be left out"));
         }
-        let sent = body.array("channels").ok_or(BadRequest::Field("channels must be a list"))?;
+        let sent = body.array_up_to("channels", limits.listings).ok_or(BadRequest::Field("channels must be a list"))?;
+        if sent.len() > limits.listings {
+            return Err(BadRequest::TooManyListings(limits.listings));
+        }
         let (mut ids, mut kept) = (HashSet::new(), Vec::new());
         for (index, listing) in sent.iter().enumerate().rev() {
             let id = Object::parse_at_any_depth(listing.get()).ok().and_then(|listing| listing.identity("id"));
@@ -104,7 +113,7 @@ impl Publication {
         kept.reverse();
         let (name, seen) = (quote(host.as_str()), now_ms.to_string());
         let row = body.rewritten(&[("channels", None), ("name", Some(&name)), ("seen", Some(&seen))]);
-        Ok(Self { host, row: bounded(row)?, channels: format!("[{}]", kept.join(",")) })
+        Ok(Self { host, row: bounded(row)?, channels: format!("[{}]", kept.join(",")), listings: kept.len() })
     }
 }
 
@@ -144,6 +153,7 @@ pub enum Revoke {
 
 fn parse_body<'a>(body: &'a [u8], limits: &Limits) -> Result<Object<'a>, BadRequest> {
     let text = str::from_utf8(body).map_err(|_| BadRequest::NotUtf8)?;
+    check_members(text, limits.json_members)?;
     Ok(Object::parse(text.trim_start_matches('\u{feff}'), limits.json_depth)?)
 }
 

@@ -6,7 +6,7 @@ use std::{borrow::Cow, fmt};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
+    de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
@@ -61,6 +61,31 @@ impl<'a> Object<'a> {
 
     pub fn array(&self, name: &str) -> Option<Vec<&'a RawValue>> {
         serde_json::from_str(self.get(name)?.get()).ok()
+    }
+
+    /// Like [`Object::array`], but of a longer array it keeps only `most` elements and one more.
+    pub fn array_up_to(&self, name: &str, most: usize) -> Option<Vec<&'a RawValue>> {
+        struct Elements(usize);
+
+        impl<'a> Visitor<'a> for Elements {
+            type Value = Vec<&'a RawValue>;
+
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("an array")
+            }
+
+            fn visit_seq<S: SeqAccess<'a>>(self, mut array: S) -> Result<Self::Value, S::Error> {
+                let mut elements = Vec::new();
+                while elements.len() <= self.0 {
+                    let Some(element) = array.next_element()? else { return Ok(elements) };
+                    elements.push(element);
+                }
+                while array.next_element::<IgnoredAny>()?.is_some() {}
+                Ok(elements)
+            }
+        }
+
+        serde_json::Deserializer::from_str(self.get(name)?.get()).deserialize_seq(Elements(most)).ok()
     }
 
     /// The object as JSON, with each of `changes` set to the given JSON, or removed.
@@ -133,20 +158,55 @@ pub(crate) fn nests_deeper(json: &str, most: usize) -> bool {
     if json.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() <= most {
         return false;
     }
-    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
-    for byte in json.bytes() {
+    let mut depth = 0usize;
+    outside_strings(json).any(|byte| {
         match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => in_string = !in_string,
-            _ if in_string => {}
-            b'[' | b'{' if depth == most => return true,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
+        depth > most
+    })
+}
+
+/// An object has more members than a gateway reads.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("has an object with more than {0} members (--max-json-members)")]
+pub struct TooManyMembers(usize);
+
+/// Checks the objects of the three outer levels, without allocating. An [`Object`] takes many times the memory of its
+/// text when the members are tiny, so this comes before parsing.
+pub fn check_members(json: &str, most: usize) -> Result<(), TooManyMembers> {
+    if json.len() <= most {
+        return Ok(());
     }
-    false
+    let (mut depth, mut members) = (0usize, [0; 4]);
+    for byte in outside_strings(json) {
+        match byte {
+            b'[' | b'{' => {
+                depth += 1;
+                members.get_mut(depth).into_iter().for_each(|count| *count = 0);
+            }
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b':' if members.get(depth) == Some(&most) => return Err(TooManyMembers(most)),
+            b':' => members.get_mut(depth).into_iter().for_each(|count| *count += 1),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn outside_strings(json: &str) -> impl Iterator<Item = u8> {
+    let (mut in_string, mut escaped) = (false, false);
+    json.bytes().filter(move |byte| {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            _ => return !in_string,
+        }
+        false
+    })
 }
 
 #[cfg(test)]
@@ -179,6 +239,13 @@ mod tests {
     fn brackets_in_strings_are_no_nesting() {
         assert!(Object::parse(r#"{"a":["\"[[[{{{"],"b":[]}"#, 2).is_ok());
         assert!(matches!(Object::parse(r#"{"a":[[]]}"#, 2), Err(BadJson::TooDeep(2))));
+    }
+
+    #[test]
+    fn members_are_counted_for_each_object_that_is_read() {
+        let fits = |json| check_members(json, 2).is_ok();
+        assert!(fits(r#"{"a":[{"a":":::","b":1},{"a":1,"b":{"a":1,"b":1,"c":1}}],"b":{"a":1,"b":1}}"#));
+        assert!(!fits(r#"{"a":{},"b":[],"c":1}"#) && !fits(r#"{"a":[{"a":1,"b":{"a":1},"c":1}]}"#));
     }
 
     #[test]

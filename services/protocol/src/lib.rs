@@ -16,6 +16,7 @@ mod properties;
 mod resume;
 #[cfg(test)]
 mod round_trips;
+pub mod teams;
 pub mod text;
 pub mod up;
 

@@ -10,6 +10,10 @@ pub struct Limits {
     pub body_bytes: usize,
     /// Levels of arrays and objects in a frame or body, the outermost included.
     pub json_depth: usize,
+    /// Members of one object in the three outer levels of a frame or body, which are the ones that a gateway reads.
+    pub json_members: usize,
+    /// Listings in one publication.
+    pub listings: usize,
 }
 
 impl Default for Limits {
@@ -21,6 +25,8 @@ impl Default for Limits {
             frame_bytes: 1 << 20,
             body_bytes: 16 << 20,
             json_depth: 64,
+            json_members: 10_000,
+            listings: 20_000,
         }
     }
 }

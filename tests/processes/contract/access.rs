@@ -2,6 +2,10 @@
 
 use ring::hmac;
 use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use super::PROJECT;
 use crate::harness::*;
@@ -12,6 +16,8 @@ on_both_stores!(
     a_lobby_without_an_upgrade_answers_426_and_no_path_redirects,
     project_ids_are_compared_decoded_and_exactly,
     a_malformed_or_overlong_project_id_answers_400,
+    the_rest_of_the_path_is_the_id_even_if_a_proxy_decoded_it,
+    refusals_and_handshakes_follow_the_rfcs,
 );
 
 fn derived_for(tailnet: &str) -> String {
@@ -93,5 +99,41 @@ async fn a_malformed_or_overlong_project_id_answers_400(store: Store) {
     let stack = Stack::start(store, &[]).await;
     for id in ["%", "a%4", "%zz", "%ff", "%ed%a0%bd", &"x".repeat(1025), &"%41".repeat(342)] {
         refusal(stack.any(), &format!("/lobbies/{id}"), SECRET).await.expect(400);
+    }
+}
+
+async fn the_rest_of_the_path_is_the_id_even_if_a_proxy_decoded_it(store: Store) {
+    let stack = Stack::start(store, &[]).await;
+    for (project, path) in [(PROJECT, PROJECT), ("a/b/", "a/b/"), (r#"["mac","/home/a"]"#, "[%22mac%22,%22/home/a%22]")]
+    {
+        stack.any().join(project, "ann").await.emit_one("c").await;
+        let socket = Host::try_open(&stack.any().port, &format!("/lobbies/{path}"), SECRET).await.unwrap();
+        assert_eq!(socket.hello(json!({ "host": "bob" })).await.synced["seq"], 1, "{path}");
+    }
+}
+
+async fn refusals_and_handshakes_follow_the_rfcs(store: Store) {
+    let stack = Stack::start(store, &[]).await;
+    let refusal = stack.any().request("GET", "/").bearer("wrong").send().await.expect(401);
+    assert_eq!(refusal.header("www-authenticate"), Some(r#"Bearer realm="lobby""#));
+    stack.any().request("GET", "/").header("authorization", &format!("bEaReR   {SECRET}")).send().await.expect(200);
+
+    let good = format!(
+        "GET /lobbies/p HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {SECRET}\r\nconnection: keep-alive, Upgrade\r\n\
+         upgrade: WebSocket\r\nsec-websocket-version: 13\r\nsec-websocket-key: AAECAwQFBgcICQoLDA0ODw==\r\n\r\n"
+    );
+    let changes = [
+        ("", "", "101"),
+        ("GET", "HEAD", "426"),
+        ("HTTP/1.1", "HTTP/1.0", "426"),
+        (", Upgrade", "", "426"),
+        ("DA0ODw==", "", "400"),
+        ("AAEC", "!!!!", "400"),
+    ];
+    for (from, to, status) in changes {
+        let (mut stream, mut line) = (TcpStream::connect(stack.any().port.address()).await.unwrap(), [0; 12]);
+        stream.write_all(good.replacen(from, to, 1).as_bytes()).await.unwrap();
+        within(PATIENCE, "an answer", stream.read_exact(&mut line)).await.unwrap();
+        assert_eq!(str::from_utf8(&line[9..]).unwrap(), status, "{from:?} as {to:?}");
     }
 }

@@ -133,3 +133,15 @@ async fn a_bad_request_answers_400_in_one_line_and_changes_nothing(store: Store)
     }
     assert_eq!(stack.any().directory().await, before);
 }
+
+#[tokio::test]
+async fn an_exporter_without_tls_needs_no_certificates() {
+    let (receiver, empty) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), tempfile::tempdir().unwrap());
+    let program = Gateway::program([""; 0])
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", receiver.local_addr().unwrap()))
+        .env("OTEL_METRIC_EXPORT_INTERVAL", "100")
+        .env("SSL_CERT_FILE", empty.path().join("none.pem"))
+        .env("SSL_CERT_DIR", empty.path());
+    let _gateway = Gateway::start_program(program).await;
+    within(PATIENCE, "an export", receiver.accept()).await.unwrap();
+}

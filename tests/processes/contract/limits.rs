@@ -17,6 +17,9 @@ on_both_stores!(
     a_socket_over_its_rate_is_slowed_and_loses_nothing,
     a_full_gateway_answers_503_until_a_socket_leaves,
     a_peer_that_sends_no_headers_or_no_hello_is_closed,
+    tiny_listings_and_members_have_limits_that_a_refusal_names,
+    an_idle_connection_outlasts_the_header_timeout_and_has_its_own,
+    idle_connections_give_way_when_there_is_no_room,
 );
 
 struct Sizes {
@@ -118,4 +121,59 @@ async fn a_peer_that_sends_no_headers_or_no_hello_is_closed(store: Store) {
     // Under the default of ten seconds, so that it is the settings that closed them.
     assert_eq!(within(Duration::from_secs(9), "the closes", closes).await.0, (1008, "hello first"));
     assert_eq!(greeted.emit_one("still-open").await, 1);
+}
+
+async fn tiny_listings_and_members_have_limits_that_a_refusal_names(store: Store) {
+    for (flags, most_listings, most_members) in
+        [(&[][..], 20_000, 10_000), (&["--max-listings", "3", "--max-json-members", "9"], 3, 9)]
+    {
+        let stack = Stack::start(store, flags).await;
+        let listings = |count| (0..count).map(|id| json!({ "id": format!("{id}") })).collect::<Value>();
+        stack.any().publish("mac", listings(most_listings)).await;
+        for too_many in [listings(most_listings + 1), json!(vec![0; most_listings + 1])] {
+            assert!(stack.any().try_publish("mac", too_many).await.expect(413).text().contains("--max-listings"));
+        }
+        let wide = |members| (1..members).fold(json!({ "id": "wide" }), |it, name| with(it, &format!("{name}"), 0));
+        let refusal = stack.any().try_publish("mac", json!([wide(most_members + 1)])).await.expect(400);
+        assert!(refusal.text().contains("--max-json-members"), "{}", refusal.text());
+        assert_eq!(stack.any().channel_ids().await.len(), most_listings);
+        stack.any().publish("mac", json!([wide(most_members)])).await;
+
+        let mut ann = stack.any().join(PROJECT, "ann").await;
+        ann.present(wide(most_members + 1)).await;
+        assert!(ann.next("error").await["message"].as_str().unwrap().contains("--max-json-members"));
+    }
+}
+
+/// One request on a connection that is kept alive, and the status line of its answer.
+async fn ask(connection: &mut TcpStream) -> String {
+    let request = format!("DELETE /hosts/mac HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {SECRET}\r\n\r\n");
+    connection.write_all(request.as_bytes()).await.unwrap();
+    let mut answer = Vec::new();
+    while !answer.ends_with(b"\r\n\r\n") {
+        answer.push(within(PATIENCE, "an answer", connection.read_u8()).await.unwrap());
+    }
+    String::from_utf8_lossy(&answer[..12]).into()
+}
+
+async fn an_idle_connection_outlasts_the_header_timeout_and_has_its_own(store: Store) {
+    let stack = Stack::start(store, &["--header-timeout", "500ms", "--idle-timeout", "5s"]).await;
+    let address = stack.any().port.address();
+    let (mut idle, mut dawdling) =
+        (TcpStream::connect(address).await.unwrap(), TcpStream::connect(address).await.unwrap());
+    assert_eq!([ask(&mut idle).await, ask(&mut dawdling).await], ["HTTP/1.1 204"; 2]);
+    dawdling.write_all(b"GET / HT").await.unwrap();
+    let _ = within(PATIENCE, "unfinished headers to time out", dawdling.read_to_end(&mut Vec::new())).await;
+    assert_eq!(ask(&mut idle).await, "HTTP/1.1 204");
+    assert_eq!(within(PATIENCE, "the idle connection's end", idle.read(&mut [0])).await.unwrap(), 0);
+}
+
+async fn idle_connections_give_way_when_there_is_no_room(store: Store) {
+    let stack = Stack::start(store, &["--max-connections", "4", "--idle-timeout", "1h"]).await;
+    let (address, mut kept) = (stack.any().port.address(), Vec::new());
+    for _ in 0..6 {
+        let mut connection = TcpStream::connect(address).await.unwrap();
+        assert_eq!(ask(&mut connection).await, "HTTP/1.1 204");
+        kept.push(connection);
+    }
 }

@@ -1,9 +1,11 @@
 //! Tokens, the shared secret and the administrator's.
 
 mod ending;
+mod issuers;
 mod matrix;
 mod scope;
 mod secrets;
+mod slips;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::hmac;

@@ -24,7 +24,7 @@ pub fn read(flags: &Flags, secret: Option<String>) -> anyhow::Result<Credentials
     if key.is_some() && admin.is_none() {
         tracing::warn!("tokens are on, so the console and revocation are off until LOBBY_ADMIN_SECRET is set");
     }
-    if let Some(advice) = key.as_deref().and_then(tokens::weakness) {
+    for advice in key.as_deref().into_iter().flat_map(tokens::advice_on_key) {
         tracing::warn!("{advice}");
     }
     credentials.token_key = key.as_deref().map(TokenKey::new).transpose()?;

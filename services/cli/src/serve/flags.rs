@@ -101,6 +101,14 @@ struct Limits {
     #[arg(long, env = "LOBBY_MAX_JSON_DEPTH", value_name = "N", default_value = "64", value_parser = count)]
     max_json_depth: u32,
 
+    /// Members of one JSON object in a frame or body
+    #[arg(long, env = "LOBBY_MAX_JSON_MEMBERS", value_name = "N", default_value = "10000", value_parser = count)]
+    max_json_members: u32,
+
+    /// Channels that one host publishes
+    #[arg(long, env = "LOBBY_MAX_LISTINGS", value_name = "N", default_value = "20000", value_parser = count)]
+    max_listings: u32,
+
     /// Frames that one socket may send at once
     #[arg(long, env = "LOBBY_FRAME_BURST", value_name = "N", default_value = "5000", value_parser = count)]
     frame_burst: u32,
@@ -113,9 +121,25 @@ struct Limits {
     #[arg(long, env = "LOBBY_MAX_SOCKETS", value_name = "N", default_value = "100000", value_parser = count)]
     max_sockets: u32,
 
+    /// HTTP connections that are not sockets; three quarters may wait for changes
+    #[arg(long, env = "LOBBY_MAX_CONNECTIONS", value_name = "N", default_value = "16384", value_parser = count)]
+    max_connections: u32,
+
+    /// Memory for requests' bodies, and for answers that their readers have not taken
+    #[arg(long, env = "LOBBY_REQUEST_BUFFER_BYTES", value_name = "SIZE", default_value = "160MiB", value_parser = bytes)]
+    request_buffer_bytes: usize,
+
+    /// Memory for sockets' incomplete frames, waiting events, and frames that their readers have not taken
+    #[arg(long, env = "LOBBY_SOCKET_BUFFER_BYTES", value_name = "SIZE", default_value = "64MiB", value_parser = bytes)]
+    socket_buffer_bytes: usize,
+
     /// Time to send a request's headers
     #[arg(long, env = "LOBBY_HEADER_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = duration)]
     header_timeout: Duration,
+
+    /// Close an HTTP connection that is idle for this long; keep it above the load balancer's
+    #[arg(long, env = "LOBBY_IDLE_TIMEOUT", value_name = "TIME", default_value = "75s", value_parser = duration)]
+    idle_timeout: Duration,
 
     /// Time to say hello on a new socket
     #[arg(long, env = "LOBBY_HELLO_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = duration)]
@@ -143,6 +167,12 @@ impl Flags {
         settings.limits.frame_bytes = limits.max_frame_bytes;
         settings.limits.body_bytes = limits.max_body_bytes;
         settings.limits.json_depth = limits.max_json_depth as usize;
+        settings.limits.json_members = limits.max_json_members as usize;
+        settings.limits.listings = limits.max_listings as usize;
+        settings.max_connections = limits.max_connections as usize;
+        settings.request_buffer_bytes = limits.request_buffer_bytes;
+        settings.socket_buffer_bytes = limits.socket_buffer_bytes;
+        settings.idle_timeout = limits.idle_timeout;
         settings.merge_window = self.merge_window;
         settings.silence = self.silence;
         settings.header_timeout = limits.header_timeout;

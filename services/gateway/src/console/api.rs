@@ -7,12 +7,15 @@ use axum::{
     extract::{Query, State, rejection::QueryRejection},
 };
 use lobby_protocol::{Head, ProjectId, Seq, checks::Report, json::Object};
-use lobby_store::{Health, Log, LogSummary, StoreError, log::read_range, now_ms};
+use lobby_store::{Health, LobbyId, Log, LogSummary, StoreError, log::read_range, now_ms};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::paging::{Extent, Paging};
+use super::{
+    paging::{Extent, Paging},
+    teams::Viewed,
+};
 use crate::{
     GatewayState,
     routes::{HttpError, off_thread, read_directory},
@@ -22,12 +25,12 @@ use crate::{
 const LOGS_KEPT_FOR: Duration = Duration::from_secs(2);
 const MOST_EVENTS: u64 = 100;
 
-type Asked<T> = Result<Query<T>, QueryRejection>;
+pub type Asked<T> = Result<Query<T>, QueryRejection>;
 type Answer<T> = Result<Json<T>, HttpError>;
 
 struct Survey {
     logs: Vec<LogSummary>,
-    occupied: Vec<ProjectId>,
+    occupied: Vec<LobbyId>,
     problems: Vec<String>,
     taken: Instant,
 }
@@ -41,16 +44,16 @@ async fn survey(gateway: &GatewayState) -> Arc<Survey> {
         return survey.clone();
     }
     let ((logs, mut problems), shards) = tokio::join!(gateway.store.logs(), gateway.store.occupied_lobbies());
-    let mut occupied = gateway.lobbies.projects();
+    let mut occupied = gateway.lobbies.ids();
     for shard in shards {
         let lobbies = shard.map_err(|error| problems.push(error)).unwrap_or_default();
-        occupied.extend(lobbies.into_iter().filter(|lobby| lobby.team.is_default()).map(|lobby| lobby.project));
+        occupied.extend(lobbies);
     }
     let problems = problems.iter().map(StoreError::to_string).collect();
     cached.insert(Arc::new(Survey { logs, occupied, problems, taken: Instant::now() })).clone()
 }
 
-fn read<T>(asked: Asked<T>) -> Result<T, HttpError> {
+pub fn read<T>(asked: Asked<T>) -> Result<T, HttpError> {
     asked.map(|Query(query)| query).map_err(|rejection| HttpError::bad_request(rejection.body_text()))
 }
 
@@ -83,15 +86,23 @@ struct Project {
     listings: usize,
 }
 
-pub async fn projects(State(gateway): State<Arc<GatewayState>>, asked: Asked<Paging>) -> Answer<Projects> {
-    let paging = read(asked)?;
-    let (survey, directory) = tokio::join!(survey(&gateway), gateway.store.directory().read());
+pub async fn projects(
+    State(gateway): State<Arc<GatewayState>>,
+    Viewed(team): Viewed,
+    asked: Asked<Paging>,
+) -> Answer<Projects> {
+    let (paging, directory) = (read(asked)?, gateway.store.directory_of(&team));
+    let (survey, directory) = tokio::join!(survey(&gateway), directory.read());
     let mut problems = survey.problems.clone();
     let directory = directory.inspect_err(|error| problems.push(format!("the directory: {error}")));
     off_thread(move || {
-        let mut known: BTreeMap<&ProjectId, (Option<&Head>, usize)> =
-            survey.occupied.iter().map(|project| (project, (None, 0))).collect();
-        known.extend(survey.logs.iter().map(|log| (&log.project, (Some(&log.head), 0))));
+        let mut known: BTreeMap<&ProjectId, (Option<&Head>, usize)> = survey
+            .occupied
+            .iter()
+            .filter(|lobby| lobby.team == team)
+            .map(|lobby| (&lobby.project, (None, 0)))
+            .collect();
+        known.extend(survey.logs.iter().filter(|log| log.team == team).map(|log| (&log.project, (Some(&log.head), 0))));
         let listings = directory.iter().flat_map(|directory| directory.hosts()).flat_map(|host| host.listings());
         listings.filter_map(|listing| listing.project).for_each(|project| known.entry(project).or_default().1 += 1);
         let is_match = paging.matcher();
@@ -99,7 +110,7 @@ pub async fn projects(State(gateway): State<Arc<GatewayState>>, asked: Asked<Pag
         let (page, extent) = paging.cut(matches, |(project, _)| project.as_str())?;
         let describe = |(project, (head, listings)): (&ProjectId, (Option<&Head>, usize))| Project {
             project: project.clone(),
-            shard: gateway.store.shard_of(project),
+            shard: gateway.store.shard_of(LobbyId { team: team.clone(), project: project.clone() }),
             head: head.cloned(),
             listings,
         };
@@ -132,11 +143,15 @@ struct Event {
     event: Option<Box<RawValue>>,
 }
 
-pub async fn lobby(State(gateway): State<Arc<GatewayState>>, asked: Asked<LobbyQuery>) -> Answer<Lobby> {
+pub async fn lobby(
+    State(gateway): State<Arc<GatewayState>>,
+    Viewed(team): Viewed,
+    asked: Asked<LobbyQuery>,
+) -> Answer<Lobby> {
     let query = read(asked)?;
-    let project = ProjectId::new(&query.project)?;
-    let (log, mut problems) = (gateway.store.log(&project), Vec::new());
-    let seats = async { Some(gateway.store.presence(&project)?.exchange(&[]).await) };
+    let lobby = LobbyId { team, project: ProjectId::try_from(query.project.clone())? };
+    let (log, mut problems) = (gateway.store.log(&lobby), Vec::new());
+    let seats = async { Some(gateway.store.presence(&lobby)?.exchange(&[]).await) };
     let (log, seats) = tokio::join!(newest_events(&*log, &query), seats);
     let log = log.inspect_err(|error| problems.push(format!("events: {error}"))).ok();
     let seats = seats.and_then(|seats| seats.inspect_err(|error| problems.push(format!("people: {error}"))).ok());
@@ -145,11 +160,11 @@ pub async fn lobby(State(gateway): State<Arc<GatewayState>>, asked: Asked<LobbyQ
             seats.sort_by_key(|seat| seat.claim.seat);
             seats.into_iter().filter_map(|seat| seat.presence).collect()
         }
-        None => gateway.lobbies.people(&project),
+        None => gateway.lobbies.people(&lobby),
     };
     let (head, events) = log.unzip();
-    let (shard, people) = (gateway.store.shard_of(&project), people.iter().filter_map(|person| raw(person)).collect());
-    Ok(Json(Lobby { project, shard, head, people, events: events.unwrap_or_default(), problems }))
+    let (shard, people) = (gateway.store.shard_of(&lobby), people.iter().filter_map(|person| raw(person)).collect());
+    Ok(Json(Lobby { project: lobby.project, shard, head, people, events: events.unwrap_or_default(), problems }))
 }
 
 async fn newest_events(log: &dyn Log, query: &LobbyQuery) -> Result<(Head, Vec<Event>), StoreError> {
@@ -181,8 +196,12 @@ struct Host {
     listings: usize,
 }
 
-pub async fn hosts(State(gateway): State<Arc<GatewayState>>, asked: Asked<Paging>) -> Answer<Hosts> {
-    let (paging, directory) = (read(asked)?, read_directory(&gateway).await?);
+pub async fn hosts(
+    State(gateway): State<Arc<GatewayState>>,
+    Viewed(team): Viewed,
+    asked: Asked<Paging>,
+) -> Answer<Hosts> {
+    let (paging, directory) = (read(asked)?, read_directory(&gateway, &team).await?);
     off_thread(move || {
         let is_match = paging.matcher();
         let has_login = |row| {

@@ -2,6 +2,7 @@
 
 mod api;
 mod paging;
+mod teams;
 
 use std::sync::Arc;
 
@@ -21,13 +22,14 @@ use crate::{
 };
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 7] = [
+const FILES: [(&str, &str, &str); 8] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/console.css", "text/css; charset=utf-8", include_str!("page/console.css")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
     ("/console.js", SCRIPT, include_str!("page/console.js")),
     ("/elements.js", SCRIPT, include_str!("page/elements.js")),
     ("/lists.js", SCRIPT, include_str!("page/lists.js")),
+    ("/teams.js", SCRIPT, include_str!("page/teams.js")),
     ("/lobby.js", SCRIPT, include_str!("page/lobby.js")),
 ];
 /// With Trusted Types required and no policy allowed, no script can turn text into markup.
@@ -39,6 +41,7 @@ pub fn router(gateway: Arc<GatewayState>) -> Router<Arc<GatewayState>> {
     let data = Router::new()
         .route("/api/shards", get(api::shards))
         .route("/api/doctor", get(api::doctor))
+        .route("/api/teams", get(teams::list))
         .route("/api/projects", get(api::projects))
         .route("/api/lobby", get(api::lobby))
         .route("/api/hosts", get(api::hosts))
@@ -49,9 +52,14 @@ pub fn router(gateway: Arc<GatewayState>) -> Router<Arc<GatewayState>> {
     FILES.into_iter().fold(data, add_file).layer(map_response(protect))
 }
 
-async fn admit(State(gateway): State<Arc<GatewayState>>, request: Request, next: Next) -> Result<Response, HttpError> {
+async fn admit(
+    State(gateway): State<Arc<GatewayState>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, HttpError> {
     let grant = authenticate(&gateway, request.headers()).await?;
     gateway.credentials.permit_administration(&grant).map_err(HttpError::forbidden)?;
+    request.extensions_mut().insert(grant);
     Ok(next.run(request).await)
 }
 

@@ -1,19 +1,22 @@
-//! Who is asking: the team by its shared secret, one person by a token, or an administrator.
+//! Who is asking: a team by its secret, one person by a token, or an administrator.
 
+mod authenticate;
+mod grant;
 mod scope;
 mod token;
 
-use std::{sync::Arc, time::Duration};
-
-use lobby_protocol::close::Close;
-use lobby_store::Store;
 use ring::{digest, hmac};
 use subtle::{Choice, ConstantTimeEq};
 
 pub use self::token::{Claims, TokenError, TokenKey};
-pub(crate) use self::{scope::Forbidden, token::MOST_NAME_BYTES};
+pub(crate) use self::{
+    authenticate::{authenticate, unauthorized},
+    grant::{Grant, Grants, Proof},
+    scope::Forbidden,
+    token::MOST_NAME_BYTES,
+};
 
-/// Everything that a gateway accepts as a bearer credential.
+/// The bearer credentials that a gateway's settings give it. Other teams' secrets are in the store.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Credentials {
@@ -25,15 +28,8 @@ pub struct Credentials {
     pub admin_secret: Option<String>,
 }
 
-#[derive(Clone)]
-pub(crate) enum Grant {
-    Team,
-    Token(Arc<Claims>),
-    Admin,
-}
-
 impl Credentials {
-    pub(crate) fn identify(&self, bearer: &[u8]) -> Result<Grant, TokenError> {
+    pub(crate) fn identify(&self, bearer: &[u8]) -> Result<Proof, TokenError> {
         // Digests are of one length, so that not even a secret's length shows in the time taken.
         let presented = digest::digest(&digest::SHA256, bearer);
         let is = |known: &str| digest::digest(&digest::SHA256, known.as_bytes()).as_ref().ct_eq(presented.as_ref());
@@ -46,40 +42,29 @@ impl Credentials {
             }
         }
         if self.admin_secret.as_deref().is_some_and(|secret| is(secret).into()) {
-            return Ok(Grant::Admin);
+            return Ok(Proof::Admin);
         }
         if is_team.into() {
-            return Ok(Grant::Team);
+            return Ok(Proof::SharedSecret);
         }
-        Ok(Grant::Token(Arc::new(self.token_key.as_ref().ok_or(TokenError::Unknown)?.verify(bearer)?)))
+        Ok(Proof::Token(self.token_key.as_ref().ok_or(TokenError::Unknown)?.verify(bearer)?))
     }
 
-    /// The team's secret will do only while there are no tokens and no credential for administration.
+    /// For the default team. Its secret will do only while there are no tokens and no credential for administration.
     pub(crate) fn permit_administration(&self, grant: &Grant) -> Result<(), Forbidden> {
-        match (grant, &self.admin_secret, &self.token_key) {
-            (Grant::Admin, ..) | (Grant::Team, None, None) => Ok(()),
-            (_, Some(_), _) => Err(Forbidden::NotAdministrator),
+        match (&grant.proof, &self.admin_secret, &self.token_key) {
+            (Proof::Admin, ..) | (Proof::SharedSecret, None, None) => Ok(()),
+            (Proof::TeamSecret, ..) | (_, Some(_), _) => Err(Forbidden::NotAdministrator),
             _ => Err(Forbidden::NoAdministrator),
         }
     }
-}
 
-impl Grant {
-    pub fn claims(&self) -> Option<&Claims> {
-        if let Self::Token(claims) = self { Some(claims) } else { None }
-    }
-
-    pub fn time_left(&self) -> Option<Duration> {
-        self.claims().map(Claims::time_left)
-    }
-
-    pub fn check_revocation(&self, store: &Store) -> Result<(), Close> {
-        let Some(claims) = self.claims() else { return Ok(()) };
-        let revocations = store.directory().revocations().borrow().clone();
-        if revocations.is_some_and(|revocations| claims.is_revoked(&revocations)) {
-            Err(Close::Revoked)
-        } else {
-            Ok(())
+    /// No team's secret will do for what concerns other teams.
+    pub(crate) fn permit_other_teams(&self, grant: &Grant) -> Result<(), Forbidden> {
+        match (grant.is_admin(), &self.admin_secret) {
+            (true, _) => Ok(()),
+            (false, Some(_)) => Err(Forbidden::NotAdministrator),
+            (false, None) => Err(Forbidden::NoAdministratorForTeams),
         }
     }
 }

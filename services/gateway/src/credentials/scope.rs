@@ -21,6 +21,8 @@ pub enum Forbidden {
     OtherProject,
     #[error("login must be the token's")]
     RowLogin,
+    #[error("github must be the token's")]
+    RowGithub,
     #[error("by must be the token's login")]
     ShareLogin,
     #[error("presence.login must be the token's")]
@@ -31,7 +33,7 @@ pub enum Forbidden {
     ListingProject,
     #[error("listing.id must be the event's channel")]
     ListingId,
-    #[error("this host lists channels of a project that this token does not cover")]
+    #[error("another login has published this host, with channels of a project that this token does not cover")]
     ReplacesOtherProjects,
     #[error("that channel belongs to a project that this token does not cover")]
     OtherProjectsChannel,
@@ -39,6 +41,8 @@ pub enum Forbidden {
     NotAdministrator,
     #[error("with tokens on, this takes LOBBY_ADMIN_SECRET, and the gateway was started without one")]
     NoAdministrator,
+    #[error("teams take LOBBY_ADMIN_SECRET, and the gateway was started without one")]
+    NoAdministratorForTeams,
     #[error("channel {}: {cause}", one_line(.channel, 60))]
     InChannel { channel: String, cause: Box<Self> },
     #[error(transparent)]
@@ -49,10 +53,6 @@ type Verdict = Result<(), Forbidden>;
 
 fn require(condition: bool, refusal: Forbidden) -> Verdict {
     if condition { Ok(()) } else { Err(refusal) }
-}
-
-fn field_is(json: &str, name: &str, expected: &str) -> bool {
-    Object::parse_at_any_depth(json).is_ok_and(|object| object.text(name).as_deref() == Some(expected))
 }
 
 impl Claims {
@@ -68,6 +68,16 @@ impl Claims {
         self.covers(project.map_or("", ProjectId::as_str))
     }
 
+    pub(crate) fn logins(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self.login.as_str()).chain(self.github.as_deref())
+    }
+
+    /// Whether the object's member is a login that the token vouches for.
+    fn vouches_for(&self, json: &str, member: &str) -> bool {
+        let login = Object::parse_at_any_depth(json).ok().and_then(|object| object.text(member));
+        self.logins().any(|own| login.as_deref() == Some(own))
+    }
+
     fn permit_writing(&self) -> Verdict {
         require(!self.read_only, Forbidden::ReadOnly)
     }
@@ -78,17 +88,20 @@ impl Claims {
     }
 
     pub(crate) fn permit_row(&self, row: &str) -> Verdict {
-        require(field_is(row, "login", &self.login), Forbidden::RowLogin)
+        require(self.vouches_for(row, "login"), Forbidden::RowLogin)?;
+        let is_judged = self.github.is_some() && Object::parse_at_any_depth(row)?.get("github").is_some();
+        require(!is_judged || self.vouches_for(row, "github"), Forbidden::RowGithub)
     }
 
-    pub(crate) fn permit_listings(&self, proposal: &Proposal<'_>) -> Verdict {
+    /// What the holder published itself (`is_own`) it may drop, even if its token no longer covers it.
+    pub(crate) fn permit_listings(&self, proposal: &Proposal<'_>, is_own: bool) -> Verdict {
         for listing in proposal.listings() {
             let fields = Object::parse_at_any_depth(listing.json)?;
             let is_free = proposal.current(listing.id).is_none_or(|listed| self.covers_listing(listed.project));
             let verdict = self.permit_listing(&fields).and_then(|()| require(is_free, Forbidden::OtherProjectsChannel));
             verdict.map_err(|cause| Forbidden::InChannel { channel: listing.id.into(), cause: cause.into() })?;
         }
-        let is_whole = proposal.replaced().all(|listing| self.covers_listing(listing.project));
+        let is_whole = is_own || proposal.replaced().all(|listing| self.covers_listing(listing.project));
         require(is_whole, Forbidden::ReplacesOtherProjects)
     }
 
@@ -102,12 +115,12 @@ impl Claims {
     pub(crate) fn permit_share(&self, share: &Share) -> Verdict {
         self.permit_writing()?;
         require(self.covers(&share.project), Forbidden::OtherProject)?;
-        require(share.row.as_ref().is_none_or(|row| field_is(row, "by", &self.login)), Forbidden::ShareLogin)
+        require(share.row.as_ref().is_none_or(|row| self.vouches_for(row, "by")), Forbidden::ShareLogin)
     }
 
     pub(crate) fn permit_presence(&self, presence: &Presence) -> Verdict {
         self.permit_writing()?;
-        require(field_is(presence.json(), "login", &self.login), Forbidden::PresenceLogin)
+        require(self.vouches_for(presence.json(), "login"), Forbidden::PresenceLogin)
     }
 
     /// `listed` is the project under which the directory has the event's channel, if it has it.

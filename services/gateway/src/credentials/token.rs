@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind};
-use lobby_store::directory::Revocation;
 use ring::rand::SystemRandom;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 /// What a token says of its holder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,16 +14,32 @@ pub struct Claims {
     pub id: String,
     #[serde(rename = "sub")]
     pub login: String,
+    /// A second login of the same person, for hosts that know both the tailnet's and GitHub's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub github: Option<String>,
+    /// A team's name. `None` is `default`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     pub host: String,
     /// Exact ids, or prefixes that end in `*`.
     pub projects: Vec<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_false")]
     pub read_only: bool,
     /// Seconds since 1970, like `expires`.
-    #[serde(rename = "iat")]
+    #[serde(rename = "iat", deserialize_with = "numeric_date")]
     pub issued: u64,
-    #[serde(rename = "exp")]
+    #[serde(rename = "exp", deserialize_with = "numeric_date")]
     pub expires: u64,
+}
+
+fn null_as_false<'a, D: Deserializer<'a>>(flag: D) -> Result<bool, D::Error> {
+    Ok(Option::deserialize(flag)?.unwrap_or(false))
+}
+
+/// RFC 7519 allows any JSON number, and many libraries write a fraction.
+fn numeric_date<'a, D: Deserializer<'a>>(date: D) -> Result<u64, D::Error> {
+    let number = serde_json::Number::deserialize(date)?;
+    number.as_u64().or_else(|| Some(number.as_f64()? as u64)).ok_or_else(|| D::Error::custom("a date is out of range"))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,6 +51,8 @@ pub enum TokenError {
     Expired,
     #[error("the token was revoked")]
     Revoked,
+    #[error("there is no team {0:?}, or the token is older than it")]
+    NoTeam(String),
     #[error("the token's claims cannot be used ({0})")]
     Claims(String),
     #[error("cannot make a token ({0})")]
@@ -45,6 +62,7 @@ pub enum TokenError {
 /// Another machine's clock may be this far ahead when it issues a token. One from further ahead would outlive a
 /// revocation of its login.
 const MOST_SKEW_SECONDS: u64 = 5;
+const NBF_LEEWAY_SECONDS: u64 = 60;
 
 pub(crate) const MOST_NAME_BYTES: usize = 1024;
 
@@ -55,7 +73,17 @@ impl Claims {
         let id = hex::encode(id.map_err(|_| TokenError::Signing("the system gave no random bytes".into()))?.expose());
         let now = lobby_store::now();
         let expires = now.saturating_add(ttl).as_secs_f64().ceil() as u64;
-        Ok(Self { id, login, host, projects, read_only: false, issued: now.as_secs(), expires })
+        Ok(Self {
+            id,
+            login,
+            github: None,
+            team: None,
+            host,
+            projects,
+            read_only: false,
+            issued: now.as_secs(),
+            expires,
+        })
     }
 
     /// Reads a token without checking who signed it.
@@ -65,14 +93,6 @@ impl Claims {
 
     pub(crate) fn time_left(&self) -> Duration {
         Duration::from_secs(self.expires).saturating_sub(lobby_store::now())
-    }
-
-    pub(crate) fn is_revoked(&self, revocations: &[Revocation]) -> bool {
-        revocations.iter().any(|revocation| match revocation {
-            Revocation::Token { id } => *id == self.id,
-            Revocation::Login { login, issued_until } => *login == self.login && self.issued <= *issued_until,
-            _ => false,
-        })
     }
 }
 
@@ -87,8 +107,8 @@ impl TokenKey {
     pub fn new(key: &str) -> Result<Self, TokenError> {
         let unusable = |error: jsonwebtoken::errors::Error| TokenError::Signing(error.to_string());
         let mut validation = Validation::new(Algorithm::HS256);
-        // Expiry is checked below, to the instant at which the token's sockets close.
-        (validation.validate_exp, validation.validate_nbf) = (false, true);
+        // Expiry is checked below, to the instant at which the token's sockets close. So is `nbf`, in any spelling.
+        (validation.validate_exp, validation.validate_nbf) = (false, false);
         validation.required_spec_claims.clear();
         validation.set_audience(&["lobby"]);
         let encoding = EncodingKey::from_secret(key.as_bytes()).map_err(unusable)?;
@@ -104,16 +124,24 @@ impl TokenKey {
         let unusable = |cause: &dyn std::fmt::Display| TokenError::Claims(cause.to_string());
         let signed = jsonwebtoken::decode::<serde_json::Value>(token, &self.decoding, &self.validation);
         let signed = signed.map_err(|error| match error.kind() {
-            ErrorKind::ImmatureSignature => unusable(&"nbf is in the future"),
             ErrorKind::InvalidAudience => unusable(&"aud is not \"lobby\""),
             _ => TokenError::Unknown,
         })?;
+        if signed.header.crit.is_some() {
+            return Err(unusable(&"the header has crit, and no extension is supported"));
+        }
+        let not_before = Some(&signed.claims["nbf"]).filter(|date| !date.is_null()).map_or(Ok(0), numeric_date);
+        if not_before.map_err(|error| unusable(&error))? > lobby_store::now().as_secs() + NBF_LEEWAY_SECONDS {
+            return Err(unusable(&"nbf is in the future"));
+        }
         let claims: Claims = serde_json::from_value(signed.claims).map_err(|error| unusable(&error))?;
         if claims.time_left().is_zero() {
             return Err(TokenError::Expired);
         }
-        if [&claims.id, &claims.login].iter().any(|name| !(1..=MOST_NAME_BYTES).contains(&name.len())) {
-            return Err(unusable(&format!("jti and sub must have 1 to {MOST_NAME_BYTES} bytes, to be revocable")));
+        if claims.logins().chain([&*claims.id]).any(|name| !(1..=MOST_NAME_BYTES).contains(&name.len())) {
+            return Err(unusable(&format!(
+                "jti, sub and github must have 1 to {MOST_NAME_BYTES} bytes, to be revocable"
+            )));
         }
         if claims.issued > lobby_store::now().as_secs() + MOST_SKEW_SECONDS {
             return Err(unusable(&"iat is in the future"));

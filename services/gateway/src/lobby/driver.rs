@@ -16,7 +16,7 @@ pub async fn run(lobby: Arc<Lobby>) {
     tokio::select! {
         // The subscription goes out before the first request for the head, so no event falls between them.
         biased;
-        () = lobby.gateway.store.subscribe(&lobby.project, lobby.clone()) => {}
+        () = lobby.gateway.store.subscribe(&lobby.id, lobby.clone()) => {}
         () = drive(&lobby) => {}
     }
 }
@@ -63,7 +63,7 @@ async fn perform(lobby: &Lobby, request: Request) {
             lobby.update(|machine| machine.handle_page(request, answer, Instant::now()))
         }
         Request::Exchange(exchange) => {
-            let Some(presence) = lobby.gateway.store.presence(&lobby.project) else { return };
+            let Some(presence) = lobby.gateway.store.presence(&lobby.id) else { return };
             // The shard's own watch reports why an exchange fails.
             let seats = presence.exchange(&exchange.changes).await.ok();
             if exchange.needs_announcing(seats.is_some()) {
@@ -72,7 +72,7 @@ async fn perform(lobby: &Lobby, request: Request) {
             return lobby.update(|machine| machine.handle_seats(&exchange, seats, Instant::now()));
         }
     };
-    let project = &lobby.project;
+    let project = &lobby.id;
     match outcome {
         Ok(()) => {}
         Err(LogTrouble::Replaced) => tracing::warn!(%project, "the log is not the one it was, so its hosts resync"),

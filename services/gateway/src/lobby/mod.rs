@@ -1,4 +1,4 @@
-//! One live lobby for each project that has members here: one subscription, one roster and one tail of frames.
+//! One live lobby for each team's project that has members here: one subscription, one roster and one tail of frames.
 //!
 //! Its rules are in [`machine`]. This file puts the machine behind a lock, and [`driver`] does its I/O.
 
@@ -9,8 +9,8 @@ mod registry;
 use std::{collections::VecDeque, sync::Arc, task::Waker, time::Instant};
 
 use bytes::Bytes;
-use lobby_protocol::{ProjectId, close::Close};
-use lobby_store::{Listener, Log, Notice};
+use lobby_protocol::close::Close;
+use lobby_store::{Listener, LobbyId, Log, Notice};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -19,8 +19,8 @@ pub use self::{machine::Cursor, registry::Lobbies};
 use crate::{GatewayState, spans};
 
 pub struct Lobby {
-    /// The lobby's identity. The machine does not know it.
-    pub project: ProjectId,
+    /// The machine does not know it.
+    pub id: LobbyId,
     pub log: Arc<dyn Log>,
     pub gateway: Arc<GatewayState>,
     state: Mutex<State>,

@@ -87,7 +87,7 @@ impl Appender {
     }
 
     pub fn report_abandoned(&self, events: usize) {
-        let Lobby { gateway, project, .. } = &*self.lobby;
+        let Lobby { gateway, id: project, .. } = &*self.lobby;
         (0..events).for_each(|_| gateway.metrics.append_failed());
         if events > 0 && gateway.may_warn() {
             tracing::warn!(%project, events, "a socket ended before its events were acknowledged");
@@ -124,7 +124,7 @@ impl Appender {
                     .update(|machine| machine.handle_acknowledged(epoch, *seq, &append.event.json, Instant::now()));
                 metrics.appended(appended.duplicate, started.elapsed());
                 let _in_trace = append.span.clone().map(Context::attach);
-                tracing::debug!(project = %self.lobby.project, seq = appended.seq, "stored an event");
+                tracing::debug!(project = %self.lobby.id, seq = appended.seq, "stored an event");
             }
             Outcome::Refused(refusal) => metrics.refused(refusal.code),
             Outcome::Unknown => metrics.append_failed(),
@@ -140,8 +140,8 @@ impl Appender {
     }
 
     async fn permit(&self, append: &Append) -> Result<(), Forbidden> {
-        let Grant::Token(claims) = &self.grant else { return Ok(()) };
-        let directory = self.lobby.gateway.store.directory();
+        let Some(claims) = self.grant.claims() else { return Ok(()) };
+        let directory = self.lobby.gateway.store.directory_of(self.grant.team());
         let event = String::from_utf8_lossy(&append.event.json);
         let judge = |listed| claims.permit_event(&event, listed);
         let listed = directory.project_of(&append.channel);
@@ -190,7 +190,7 @@ impl Appender {
     fn failure(&self, append: &Append, error: StoreError) -> Outcome {
         if self.lobby.gateway.may_warn() {
             let _in_trace = append.span.clone().map(Context::attach);
-            tracing::warn!(project = %self.lobby.project, %error, "cannot store an event");
+            tracing::warn!(project = %self.lobby.id, %error, "cannot store an event");
         }
         match error {
             StoreError::Full(_) => {

@@ -17,6 +17,7 @@ use lobby_protocol::{
     close::Close,
     up::{ErrorCode, Hello, Refusal, Up},
 };
+use lobby_store::LobbyId;
 
 use self::append::{Append, Appender, Outcome};
 pub use self::queue::AppendQueue;
@@ -25,6 +26,8 @@ use crate::{
     credentials::Grant,
     lobby::{Cursor, Lobbies, Lobby},
 };
+
+const MOST_EPOCH_BYTES: usize = 256;
 
 /// Holds its seat until dropped.
 pub struct Membership {
@@ -61,7 +64,10 @@ impl Membership {
             // A seat of its own, so that it cannot replace a member of the same host that may write.
             hello.process.insert(0, '\0');
         }
-        let (lobby, cursor) = Lobbies::join(gateway, project, &hello, waker);
+        // It is kept until the log has answered. No log's epoch is this long, so it matches none either way.
+        hello.epoch.iter_mut().for_each(|epoch| epoch.truncate(epoch.floor_char_boundary(MOST_EPOCH_BYTES)));
+        let (lobby, cursor) =
+            Lobbies::join(gateway, &LobbyId { team: grant.team().clone(), project: project.clone() }, &hello, waker);
         Ok(Self { lobby, cursor, host: hello.host.into(), grant, appends: None })
     }
 

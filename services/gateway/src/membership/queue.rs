@@ -38,6 +38,10 @@ impl AppendQueue {
         self.backlog.bytes >= MOST_BYTES
     }
 
+    pub fn bytes(&self) -> usize {
+        self.backlog.bytes
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.backlog.bytes == 0
     }
@@ -109,7 +113,7 @@ impl Backlog {
 }
 
 fn cost(append: &Append) -> usize {
-    append.event.json.len() + OVERHEAD_BYTES
+    append.event.json.len() + 2 * append.channel.len() + OVERHEAD_BYTES
 }
 
 #[cfg(test)]

@@ -1,24 +1,36 @@
-//! Request bodies, bounded one by one and in sum.
+//! The bodies of requests and answers, bounded one by one and in sum.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, HttpBody},
-    http::StatusCode,
+    http::{StatusCode, header},
+    response::Response,
 };
+use bytes::Bytes;
+use futures_util::{TryStreamExt, stream};
 use http_body_util::BodyExt;
 use tokio::{
-    sync::{Mutex, Semaphore, SemaphorePermit},
+    sync::{Mutex, Semaphore},
     time::{Instant, timeout},
 };
 
 use super::HttpError;
+use crate::{
+    GatewayState,
+    budget::{Charge, Pinned},
+    credentials::Grant,
+};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
-/// So many bodies of the largest size may be held at once.
-const BODIES_AT_ONCE: usize = 16;
-const LEAST_BUDGET_BYTES: usize = 64 << 20;
+const LEAST_DISCARDED_BYTES: usize = 64 << 20;
+/// They take no credential, so they must not be able to fill the gateway's connections.
+static DISCARDS: Semaphore = Semaphore::const_new(256);
+/// A body is held about this many times over on its way to the store.
+const COPIES: usize = 3;
+/// An answer below this is no more than its connection costs anyway.
+const SMALL_ANSWER_BYTES: u64 = 4 << 10;
 
 /// What is left of a request's body. It outlives the handler, which may refuse without reading it.
 #[derive(Clone)]
@@ -28,51 +40,24 @@ impl Unread {
     pub fn new(body: Body) -> Self {
         Self(Arc::new(Mutex::new(body)))
     }
-}
 
-pub struct BodyBudget {
-    most_bytes: usize,
-    bytes: Semaphore,
-}
-
-/// Keeps a body's share of the budget taken.
-pub type Held<'a> = Vec<SemaphorePermit<'a>>;
-
-impl BodyBudget {
-    pub fn new(most_bytes: usize) -> Self {
-        let budget = most_bytes.saturating_mul(BODIES_AT_ONCE).clamp(LEAST_BUDGET_BYTES, Semaphore::MAX_PERMITS);
-        Self { most_bytes, bytes: Semaphore::new(budget) }
-    }
-
-    pub async fn read(&self, body: &Unread) -> Result<(Vec<u8>, Held<'_>), HttpError> {
-        let late = |_| HttpError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
-        timeout(BODY_TIMEOUT, self.collect(&mut *body.0.lock().await)).await.map_err(late)?
-    }
-
-    async fn collect(&self, body: &mut Body) -> Result<(Vec<u8>, Held<'_>), HttpError> {
-        let (mut bytes, mut held) = (Vec::new(), Held::new());
-        loop {
-            if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > self.most_bytes as u64 {
-                let message = format!("a body holds at most {} bytes", self.most_bytes);
-                return Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
-            }
-            let Some(frame) = body.frame().await else { return Ok((bytes, held)) };
-            let frame = frame.map_err(|_| HttpError::bad_request("the body was cut short"))?;
-            let data = frame.into_data().unwrap_or_default();
-            let permit = self.bytes.try_acquire_many(data.len() as u32);
-            let permit = permit.map_err(|_| HttpError::unavailable("too many large requests at once; try again"))?;
-            match held.first_mut() {
-                Some(first) => first.merge(permit),
-                None => held.push(permit),
-            }
-            bytes.extend_from_slice(&data);
-        }
+    /// The charge is to be kept for as long as the body, or anything that was made of it.
+    pub async fn read(&self, gateway: &GatewayState, grant: &Grant) -> Result<(Vec<u8>, Charge), HttpError> {
+        let budget = if grant.is_admin() { &gateway.budgets.admin_bytes } else { &gateway.budgets.request_bytes };
+        let mut charge = budget.open(&grant.holder);
+        let mut body = self.0.lock().await;
+        let bytes = timeout(BODY_TIMEOUT, collect(&mut body, gateway.settings.limits.body_bytes, &mut charge)).await;
+        Ok((
+            bytes.map_err(|_| HttpError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))??,
+            charge,
+        ))
     }
 
     /// Reads away what a refused request has left. Many clients look for an answer only when they have sent
     /// everything, and would otherwise see a broken pipe.
-    pub async fn discard(&self, body: &Unread) {
-        let (mut body, mut left) = (body.0.lock().await, self.most_bytes.saturating_mul(2).max(LEAST_BUDGET_BYTES));
+    pub async fn discard(&self, most_bytes: usize) {
+        let (mut body, mut left) = (self.0.lock().await, most_bytes.saturating_mul(2).max(LEAST_DISCARDED_BYTES));
+        let Ok(_turn) = DISCARDS.try_acquire() else { return };
         let deadline = Instant::now() + BODY_TIMEOUT;
         while body.size_hint().lower() <= left as u64
             && Instant::now() < deadline
@@ -82,4 +67,57 @@ impl BodyBudget {
             left = rest;
         }
     }
+}
+
+/// A body that states its length is charged for at once, so that it is not refused half way.
+async fn collect(body: &mut Body, most_bytes: usize, charge: &mut Charge) -> Result<Vec<u8>, HttpError> {
+    let mut bytes = Vec::new();
+    loop {
+        let expected = (bytes.len() as u64).saturating_add(body.size_hint().lower());
+        if expected > most_bytes as u64 {
+            let message = format!("a body holds at most {most_bytes} bytes (--max-body-bytes)");
+            return Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        charge.resize(expected as usize * COPIES)?;
+        bytes.reserve(expected as usize - bytes.len());
+        let Some(frame) = body.frame().await else { return Ok(bytes) };
+        let frame = frame.map_err(|_| HttpError::bad_request("the body was cut short"))?;
+        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+    }
+}
+
+/// A piece of an answer. What the answer costs is given back when its last piece has been written.
+struct Unwritten {
+    piece: Bytes,
+    _cost: Option<(Vec<Arc<Pinned>>, Charge)>,
+}
+
+impl AsRef<[u8]> for Unwritten {
+    fn as_ref(&self) -> &[u8] {
+        &self.piece
+    }
+}
+
+/// Keeps `request` taken, and charges for the answer, until its reader has it all. The answer's pieces are all ready.
+pub async fn charged(
+    gateway: &GatewayState,
+    grant: &Grant,
+    response: Response,
+    request: Charge,
+) -> Result<Response, HttpError> {
+    let stated = response.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let Some(length) = stated.or(response.body().size_hint().exact()).filter(|length| *length >= SMALL_ANSWER_BYTES)
+    else {
+        return Ok(response);
+    };
+    let (mut head, body) = response.into_parts();
+    head.headers.insert(header::CONTENT_LENGTH, length.into());
+    let pieces: Vec<Bytes> = body.into_data_stream().try_collect().await.map_err(HttpError::unavailable)?;
+    let mut cost = Some((gateway.budgets.request_bytes.pin_answer(&grant.holder, &pieces)?, request));
+    let last = pieces.iter().rposition(|piece| !piece.is_empty());
+    let pieces = pieces.into_iter().enumerate().map(move |(index, piece)| {
+        let cost = cost.take_if(|_| Some(index) == last);
+        Ok::<_, Infallible>(if cost.is_some() { Bytes::from_owner(Unwritten { piece, _cost: cost }) } else { piece })
+    });
+    Ok(Response::from_parts(head, Body::from_stream(stream::iter(pieces))))
 }

@@ -3,7 +3,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use lobby_protocol::{BadProjectId, directory::BadRequest, text};
-use lobby_store::{StoreError, directory::PublishError};
+use lobby_store::{StoreError, TeamError};
+
+use crate::{budget::Exhausted, quotas::OverQuota};
 
 const MOST_CHARS: usize = 200;
 
@@ -11,12 +13,12 @@ const MOST_CHARS: usize = 200;
 pub struct HttpError {
     status: StatusCode,
     message: String,
-    header: Option<(HeaderName, HeaderValue)>,
+    headers: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl HttpError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, message: text::one_line(&message.to_string(), MOST_CHARS), header: None }
+        Self { status, message: text::one_line(&message.to_string(), MOST_CHARS), headers: Vec::new() }
     }
 
     pub fn bad_request(message: impl ToString) -> Self {
@@ -35,15 +37,16 @@ impl HttpError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message).with(header::RETRY_AFTER, "2")
     }
 
-    pub fn with(self, name: HeaderName, value: &str) -> Self {
-        Self { header: HeaderValue::from_str(value).ok().map(|value| (name, value)), ..self }
+    pub fn with(mut self, name: HeaderName, value: &str) -> Self {
+        self.headers.extend(HeaderValue::from_str(value).ok().map(|value| (name, value)));
+        self
     }
 }
 
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let mut response = (self.status, [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], self.message).into_response();
-        response.headers_mut().extend(self.header);
+        response.headers_mut().extend(self.headers);
         response
     }
 }
@@ -60,16 +63,37 @@ impl From<StoreError> for HttpError {
     }
 }
 
-impl From<PublishError> for HttpError {
-    fn from(error: PublishError) -> Self {
-        if let PublishError::Store(error) = error { error.into() } else { Self::forbidden(error) }
-    }
-}
-
 impl From<BadRequest> for HttpError {
     fn from(error: BadRequest) -> Self {
         match error {
-            BadRequest::RowTooLarge => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+            BadRequest::RowTooLarge | BadRequest::TooManyListings(_) => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+            _ => Self::bad_request(error),
+        }
+    }
+}
+
+impl From<Exhausted> for HttpError {
+    fn from(error: Exhausted) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+impl From<OverQuota> for HttpError {
+    fn from(error: OverQuota) -> Self {
+        match error {
+            // Sockets come and go, so a host should try again.
+            OverQuota::Sockets(_) => Self::new(StatusCode::TOO_MANY_REQUESTS, error).with(header::RETRY_AFTER, "2"),
+            _ => Self::forbidden(error),
+        }
+    }
+}
+
+impl From<TeamError> for HttpError {
+    fn from(error: TeamError) -> Self {
+        match error {
+            TeamError::Store(error) => error.into(),
+            TeamError::Unknown(_) => Self::new(StatusCode::NOT_FOUND, error),
+            TeamError::Exists(_) | TeamError::Default => Self::new(StatusCode::CONFLICT, error),
             _ => Self::bad_request(error),
         }
     }
@@ -94,12 +118,11 @@ mod tests {
             (StoreError::TooLarge(1), 413, false),
         ];
         for (error, status, asks_for_retry) in cases {
-            for answer in [HttpError::from(error.clone()), PublishError::Store(error.clone()).into()] {
-                assert_eq!(answer.message, error.to_string());
-                let response = answer.into_response();
-                assert_eq!(response.status(), status);
-                assert_eq!(response.headers().contains_key(header::RETRY_AFTER), asks_for_retry, "{error}");
-            }
+            let answer = HttpError::from(error.clone());
+            assert_eq!(answer.message, error.to_string());
+            let response = answer.into_response();
+            assert_eq!(response.status(), status);
+            assert_eq!(response.headers().contains_key(header::RETRY_AFTER), asks_for_retry, "{error}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Changes to the directory.
+//! Changes to a team's directory.
 
 use std::sync::Arc;
 
@@ -10,16 +10,19 @@ use axum::{
 use lobby_protocol::directory::{HostName, Publication, Share};
 use lobby_store::{
     StoreError,
-    directory::{Proposal, PublishError, Revocation},
+    directory::{Proposal, PublishError, Scope},
     now_ms,
 };
-use serde::Deserialize;
 
-use super::{HttpError, body::Unread, off_thread, with_retries};
+use super::{HttpError, body::Unread, read_directory, with_retries};
 use crate::{
     GatewayState,
-    credentials::{Grant, MOST_NAME_BYTES},
+    credentials::{Forbidden, Grant},
+    quotas,
 };
+
+/// What a listing takes in the directory's indexes, beyond its text.
+const LISTING_BYTES: usize = 256;
 
 type Done = Result<StatusCode, HttpError>;
 
@@ -30,38 +33,74 @@ pub async fn publish(
     Extension(body): Extension<Unread>,
 ) -> Done {
     let (host, limits) = (permitted_host(&uri, &grant)?, gateway.settings.limits);
-    let (body, _held) = gateway.bodies.read(&body).await?;
-    let publication = off_thread(move || Publication::parse(host, &body, now_ms(), &limits)).await??;
-    grant.claims().map_or(Ok(()), |claims| claims.permit_row(&publication.row)).map_err(HttpError::forbidden)?;
-    let guard = guard(&grant);
-    with_retries(|| async { final_answer(gateway.store.directory().publish(publication.clone(), &guard).await) })
-        .await?
+    let ((body, charge), name, sender) = (body.read(&gateway, &grant).await?, host.clone(), grant.clone());
+    let parsing = grant.turns.off_thread(move || {
+        let publication = Publication::parse(name, &body, now_ms(), &limits)?;
+        sender.claims().map_or(Ok(()), |claims| claims.permit_row(&publication.row)).map_err(HttpError::forbidden)?;
+        Ok::<_, HttpError>((publication, charge))
+    });
+    let (publication, mut charge) = parsing.await??;
+    charge.grow(publication.listings * LISTING_BYTES)?;
+    replace(&gateway, &grant, &host, Some(&publication)).await
 }
 
 pub async fn unpublish(State(gateway): State<Arc<GatewayState>>, Extension(grant): Extension<Grant>, uri: Uri) -> Done {
-    let (host, guard) = (permitted_host(&uri, &grant)?, guard(&grant));
-    with_retries(|| async { final_answer(gateway.store.directory().unpublish(&host, &guard).await) }).await?
+    replace(&gateway, &grant, &permitted_host(&uri, &grant)?, None).await
+}
+
+pub async fn heartbeat(State(gateway): State<Arc<GatewayState>>, Extension(grant): Extension<Grant>, uri: Uri) -> Done {
+    let (host, directory) = (permitted_host(&uri, &grant)?, gateway.store.directory_of(grant.team()));
+    match with_retries(|| directory.heartbeat(&host, now_ms())).await? {
+        true => Ok(StatusCode::NO_CONTENT),
+        false => Err(HttpError::new(StatusCode::NOT_FOUND, "the directory cannot renew this host; publish it")),
+    }
 }
 
 fn permitted_host(uri: &Uri, grant: &Grant) -> Result<HostName, HttpError> {
-    let host = HostName::new(uri.path().strip_prefix("/hosts/").unwrap_or_default())?;
+    let host = HostName::new(uri.path().split('/').nth(2).unwrap_or_default())?;
     grant.claims().map_or(Ok(()), |claims| claims.permit_host(&host)).map_err(HttpError::forbidden)?;
     Ok(host)
 }
 
-/// The store passes the refusal on as text.
-fn guard(grant: &Grant) -> impl Fn(&Proposal<'_>) -> Result<(), String> + Sync {
-    move |proposal| {
-        grant.claims().map_or(Ok(()), |claims| claims.permit_listings(proposal)).map_err(|reason| reason.to_string())
+/// Publishes the host, or deletes it.
+async fn replace(gateway: &GatewayState, grant: &Grant, host: &HostName, publication: Option<&Publication>) -> Done {
+    let (directory, quotas) = (gateway.store.directory_of(grant.team()), quotas::of(gateway, grant));
+    let mut is_own = false;
+    loop {
+        // The store passes a refusal on as text.
+        let guard = move |proposal: &Proposal<'_>| {
+            let permitted = grant.claims().map_or(Ok(()), |claims| claims.permit_listings(proposal, is_own));
+            permitted.map_err(|reason| reason.to_string())?;
+            quotas::check_publication(quotas, proposal).map_err(|reason| reason.to_string())
+        };
+        let attempt = || async {
+            refusal(match publication {
+                Some(publication) => directory.publish(publication.clone(), &guard).await,
+                None => directory.unpublish(host, &guard).await,
+            })
+        };
+        let Some(reason) = with_retries(attempt).await? else { return Ok(StatusCode::NO_CONTENT) };
+        is_own = reason == Forbidden::ReplacesOtherProjects.to_string() && has_own_row(gateway, grant).await?;
+        if !is_own {
+            return Err(HttpError::forbidden(reason));
+        }
     }
 }
 
 /// Only the store's own errors are worth another attempt.
-fn final_answer(outcome: Result<(), PublishError>) -> Result<Done, StoreError> {
+fn refusal(outcome: Result<(), PublishError>) -> Result<Option<String>, StoreError> {
     match outcome {
+        Ok(()) => Ok(None),
         Err(PublishError::Store(error)) => Err(error),
-        other => Ok(other.map(|()| StatusCode::NO_CONTENT).map_err(HttpError::from)),
+        Err(refusal) => Ok(Some(refusal.to_string())),
     }
+}
+
+/// Whether a token's host was last published under the token's login.
+async fn has_own_row(gateway: &GatewayState, grant: &Grant) -> Result<bool, HttpError> {
+    let Some(claims) = grant.claims() else { return Ok(false) };
+    let own = read_directory(gateway, grant.team()).await?.hosts_in(Scope { projects: &[], host: &claims.host });
+    Ok(own.iter().any(|host| claims.permit_row(&host.row).is_ok()))
 }
 
 pub async fn share(
@@ -69,41 +108,10 @@ pub async fn share(
     Extension(grant): Extension<Grant>,
     Extension(body): Extension<Unread>,
 ) -> Done {
-    let ((body, _held), limits) = (gateway.bodies.read(&body).await?, gateway.settings.limits);
-    let share = off_thread(move || Share::parse(&body, now_ms(), &limits)).await??;
+    let ((body, charge), limits) = (body.read(&gateway, &grant).await?, gateway.settings.limits);
+    let (share, _charge) = grant.turns.off_thread(move || (Share::parse(&body, now_ms(), &limits), charge)).await?;
+    let (share, directory) = (share?, gateway.store.directory_of(grant.team()));
     grant.claims().map_or(Ok(()), |claims| claims.permit_share(&share)).map_err(HttpError::forbidden)?;
-    with_retries(|| gateway.store.directory().share(&share)).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Revoke {
-    Id(String),
-    Login(String),
-}
-
-pub async fn revoke(
-    State(gateway): State<Arc<GatewayState>>,
-    Extension(grant): Extension<Grant>,
-    Extension(body): Extension<Unread>,
-) -> Done {
-    gateway.credentials.permit_administration(&grant).map_err(HttpError::forbidden)?;
-    if gateway.credentials.token_key.is_none() {
-        return Err(HttpError::new(StatusCode::CONFLICT, "tokens are off: this gateway has no LOBBY_TOKEN_KEY"));
-    }
-    let is_name = |name: &str| (1..=MOST_NAME_BYTES).contains(&name.len());
-    let revocation = match serde_json::from_slice(&gateway.bodies.read(&body).await?.0) {
-        Ok(Revoke::Id(id)) if is_name(&id) => Revocation::Token { id },
-        Ok(Revoke::Login(login)) if is_name(&login) => Revocation::Login { login, issued_until: now_ms() / 1000 },
-        _ => return Err(HttpError::bad_request(r#"the body must be {"id":"..."} or {"login":"..."}"#)),
-    };
-    with_retries(|| gateway.store.directory().revoke(&revocation)).await?;
-    tracing::info!(?revocation, "revoked");
-    if let Revocation::Login { issued_until, .. } = revocation {
-        // Tokens count whole seconds, and one that is issued after this answer must be good.
-        let rest = (issued_until * 1000 + 1000).saturating_sub(now_ms());
-        tokio::time::sleep(std::time::Duration::from_millis(rest.min(1000))).await;
-    }
+    with_retries(|| directory.share(&share)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

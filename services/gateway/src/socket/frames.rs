@@ -6,6 +6,7 @@ use lobby_protocol::{
     PING, PONG,
     close::Close,
     down,
+    json::check_members,
     up::{self, Refusal},
 };
 
@@ -28,15 +29,23 @@ impl Socket {
     }
 
     fn hello(&mut self, text: &str, waker: &Waker) -> Result<(), Close> {
+        check_members(text, self.gateway.settings.limits.json_members).map_err(|_| Close::HelloFirst)?;
         let hello = up::parse_hello(text, &self.gateway.settings.limits)?;
-        self.membership =
-            Some(Membership::join(&self.gateway, &self.project, self.grant.clone(), hello, waker.clone())?);
+        self.membership = Some(Membership::join(
+            &self.gateway,
+            &self.admission.project,
+            self.admission.grant.clone(),
+            hello,
+            waker.clone(),
+        )?);
         Ok(())
     }
 
     fn act(&mut self, text: &str, now: Instant) -> Result<(), Refusal> {
         let Some(membership) = &mut self.membership else { return Ok(()) };
-        membership.send(up::parse(text, membership.host(), &self.gateway.settings.limits)?, now)
+        let limits = &self.gateway.settings.limits;
+        check_members(text, limits.json_members).map_err(|error| Refusal::invalid(format!("the frame {error}")))?;
+        membership.send(up::parse(text, membership.host(), limits)?, now)
     }
 
     fn refuse(&mut self, refusal: &Refusal) {

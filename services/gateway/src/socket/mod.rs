@@ -13,17 +13,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lobby_protocol::{ProjectId, close::Close, down};
+use lobby_protocol::{close::Close, down};
 use tokio::{
     net::TcpStream,
     time::{Sleep, sleep_until, timeout},
 };
 
-pub use self::registry::{Admission, Sockets};
-use self::{reader::Reader, wire::Wire};
+use self::{
+    reader::Reader,
+    wire::{READ_BYTES, Wire},
+};
+pub use self::{
+    registry::{Admission, Sockets},
+    wire::limit_unsent,
+};
 use crate::{
     GatewayState,
-    credentials::Grant,
+    budget::{Charge, ReadTurn},
     frame,
     membership::{Answer, AppendQueue, Membership},
     rate_limit::RateLimit,
@@ -31,6 +37,8 @@ use crate::{
 
 /// After this many rounds of work, other sockets get their turn.
 const ROUNDS_PER_TURN: usize = 16;
+/// So much a socket may hold without a charge, and read without a turn. Most frames are smaller.
+const FREE_BYTES: usize = 1 << 10;
 /// How long events that were read before the socket ended may take to be stored.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -50,10 +58,13 @@ impl From<Close> for End {
 pub struct Socket {
     gateway: Arc<GatewayState>,
     admission: Admission,
-    project: ProjectId,
-    grant: Grant,
     wire: Wire,
     reader: Reader,
+    /// For the reader and the events on their way.
+    charge: Charge,
+    turn: ReadTurn,
+    /// The last read left more behind.
+    is_flooded: bool,
     frame_rate: RateLimit,
     /// From its hello on.
     membership: Option<Membership>,
@@ -69,15 +80,16 @@ pub struct Socket {
 
 impl Socket {
     /// `early` is what the peer sent behind its request.
-    pub fn new(admission: Admission, project: ProjectId, grant: Grant, stream: TcpStream, early: &[u8]) -> Self {
+    pub fn new(admission: Admission, stream: TcpStream, early: &[u8]) -> Self {
         let (now, mut reader) = (Instant::now(), Reader::default());
         reader.feed(early);
         Self {
-            gateway: admission.gateway().clone(),
+            gateway: admission.gateway.clone(),
+            expires: admission.grant.time_left().and_then(|left| now.checked_add(left)),
+            charge: admission.gateway.budgets.socket_bytes.open(&admission.grant.holder),
+            turn: ReadTurn::None,
+            is_flooded: false,
             admission,
-            project,
-            expires: grant.time_left().and_then(|left| now.checked_add(left)),
-            grant,
             wire: Wire::new(stream),
             reader,
             frame_rate: RateLimit::new(now),
@@ -103,18 +115,24 @@ impl Socket {
     /// Does all that can be done now.
     fn poll(&mut self, context: &mut Context<'_>, mut alarm: Pin<&mut Sleep>) -> Result<(), End> {
         let now = Instant::now();
-        if self.admission.has_news(context.waker()) {
-            self.grant.check_revocation(&self.gateway.store)?;
-            self.restarts = self.restarts.or_else(|| self.gateway.sockets.drain_turn());
+        self.admission.register(context.waker());
+        if self.admission.grant.is_withdrawn() {
+            return Err(Close::Revoked.into());
         }
+        self.restarts = self.restarts.or_else(|| self.gateway.sockets.drain_turn());
+        self.turn.poll(context);
         let mut rounds = 0;
         while self.work(context, now)? {
             rounds += 1;
-            if rounds == ROUNDS_PER_TURN {
+            // A turn is good for one read.
+            if rounds == ROUNDS_PER_TURN || self.turn.is_taken() {
                 context.waker().wake_by_ref();
                 break;
             }
         }
+        self.turn.end();
+        let held = self.reader.bytes() + self.appends().map_or(0, AppendQueue::bytes);
+        self.charge.resize(held.saturating_sub(FREE_BYTES)).map_err(|_| Close::BuffersFull)?;
         let deadline = self.next_deadline(now)?;
         // Most deadlines only move away, so the alarm is left to ring early rather than set on every frame.
         if deadline < alarm.deadline().into_std() || alarm.deadline().into_std() <= now {
@@ -146,15 +164,28 @@ impl Socket {
             if let Some(message) = self.reader.next(self.gateway.settings.limits.frame_bytes)? {
                 self.frame_rate.spend(self.gateway.settings.frame_interval(), now);
                 self.handle(message, context.waker(), now)?;
-            } else if has_read
-                || self.wire.poll_read(context, |bytes| self.reader.feed(bytes)).map_err(|_| End::Lost)?.is_pending()
-            {
+            } else if has_read || !self.receive(context)? {
+                self.is_paused = self.turn.is_waiting();
                 return Ok(has_read);
             } else {
                 has_read = true;
                 self.hear(now);
             }
         }
+    }
+
+    /// Feeds the reader, and returns whether anything came. More than a little takes a turn among the team's sockets.
+    fn receive(&mut self, context: &mut Context<'_>) -> Result<bool, End> {
+        let (is_much, bytes) = (self.is_flooded || self.reader.bytes() > FREE_BYTES, self.reader.bytes() + READ_BYTES);
+        if is_much
+            && !(self.wire.is_readable(context) && self.turn.request(&self.admission.grant.turns, bytes, context))
+        {
+            return Ok(false);
+        }
+        let most = if is_much { READ_BYTES } else { FREE_BYTES };
+        let read = self.wire.poll_read(context, most, |bytes| self.reader.feed(bytes)).map_err(|_| End::Lost)?;
+        self.is_flooded = read == Poll::Ready(most);
+        Ok(read.is_ready())
     }
 
     fn hear(&mut self, now: Instant) {
@@ -164,7 +195,7 @@ impl Socket {
 
     fn may_read(&self, now: Instant) -> bool {
         !self.wire.is_backed_up()
-            && !self.appends().is_some_and(AppendQueue::is_full)
+            && !self.appends().is_some_and(|appends| appends.is_full() || self.charge.is_tight())
             && self.restarts.is_none_or(|turn| now < turn)
             && self.rate_resumes(now).is_none()
     }
@@ -200,6 +231,8 @@ impl Socket {
         while !self.wire.outbox.is_empty() {
             if self.wire.poll_write(context).map_err(|_| End::Lost)?.is_pending() {
                 self.stalled_since = self.stalled_since.filter(|_| !has_written).or(Some(now));
+                let (budget, holder) = (&self.gateway.budgets.socket_bytes, &self.admission.grant.holder);
+                self.wire.pin_outbox(budget, holder).map_err(|_| Close::BuffersFull)?;
                 return Ok(false);
             }
             has_written = true;
@@ -238,12 +271,17 @@ impl Socket {
     }
 
     async fn finish(self: Box<Self>, end: End) {
-        let Self { gateway, admission, project, wire, membership, .. } = *self;
-        let appends = membership.and_then(Membership::leave);
+        let Self { gateway, admission, wire, membership, reader, turn, mut charge, .. } = *self;
+        drop((reader, turn));
+        // After a close of the gateway's own, the host sends its events again.
+        let appends = membership.and_then(Membership::leave).filter(|_| !matches!(end, End::Close(_)));
+        if appends.is_none() {
+            let _ = charge.resize(0);
+        }
         let close = match &end {
             End::Close(close) => {
                 gateway.metrics.closed(close);
-                tracing::debug!(%project, code = close.code(), reason = close.reason(), "closing a socket");
+                tracing::debug!(project = %admission.project, team = admission.grant.team().name(), code = close.code(), reason = close.reason(), "closing a socket");
                 Some(frame::close(close.code(), close.reason()))
             }
             End::ByPeer(code) => {
@@ -256,7 +294,7 @@ impl Socket {
             }
         };
         let flushing = async {
-            if let Some(appends) = appends.filter(|_| !matches!(end, End::Close(_))) {
+            if let Some(appends) = appends {
                 let _ = timeout(FLUSH_TIMEOUT, appends.flush()).await;
             }
         };

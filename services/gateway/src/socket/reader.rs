@@ -35,6 +35,11 @@ impl Reader {
         self.buffer.extend_from_slice(bytes);
     }
 
+    /// The memory in what is not yet a whole message.
+    pub fn bytes(&self) -> usize {
+        self.buffer.capacity() + self.partial.as_ref().map_or(0, |(_, fragments)| fragments.capacity())
+    }
+
     /// The next whole frame's meaning, or `None` when more bytes are needed.
     pub fn next(&mut self, most_bytes: usize) -> Result<Option<Message>, Close> {
         let mut unread = Cursor::new(&self.buffer[self.consumed..]);
@@ -49,7 +54,13 @@ impl Reader {
             _ => {}
         }
         let start = self.consumed + unread.position() as usize;
-        let Some(masked) = self.buffer[start..].get(..length as usize) else { return Ok(None) };
+        let Some(masked) = self.buffer[start..].get(..length as usize) else {
+            // The frames before it may have been large, and their room must not stay behind a few bytes.
+            if self.consumed > 0 {
+                self.buffer = self.buffer[mem::take(&mut self.consumed)..].to_vec();
+            }
+            return Ok(None);
+        };
         let payload = unmask(masked, mask);
         self.consumed = start + payload.len();
         if self.consumed == self.buffer.len() {
@@ -96,6 +107,7 @@ fn unmask(masked: &[u8], mask: [u8; 4]) -> Vec<u8> {
 fn close_code(payload: &[u8]) -> Result<u16, Close> {
     match payload {
         [] => Ok(1000),
+        [_, _, reason @ ..] if str::from_utf8(reason).is_err() => Err(Close::NotUtf8),
         [high, low, ..] => Some(u16::from_be_bytes([*high, *low]))
             .filter(|code| matches!(code, 1000..=1003 | 1007..=1014 | 3000..=4999))
             .ok_or(Close::BadFraming),
@@ -161,6 +173,8 @@ mod tests {
         assert_eq!(read(&crate::frame::text("unmasked"), 99), Err(Close::BadFraming));
         assert_eq!(read(&data(b"x", Data::Continue, true), 99), Err(Close::BadFraming));
         assert_eq!(read(&data(b"\xff", Data::Text, true), 99), Err(Close::NotUtf8));
+        assert_eq!(read(b"\x88\x83\0\0\0\0\x03\xe8\xff", 99), Err(Close::NotUtf8));
+        assert_eq!(read(b"\x88\x83\0\0\0\0\x03\xe8!", 99), Ok(vec![Message::Close(1000)]));
     }
 
     #[test]

@@ -1,27 +1,34 @@
-//! Counts a gateway's sockets, and wakes them all for a revocation or a drain.
+//! Counts a gateway's sockets against its limit and their teams' quotas, and wakes them for a revocation or a drain.
 
 use std::{
     collections::HashMap,
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     task::Waker,
     time::{Duration, Instant},
 };
 
+use lobby_protocol::ProjectId;
+use lobby_store::{Quotas, TeamId, directory::Snapshot};
 use parking_lot::Mutex;
 
-use crate::GatewayState;
+use crate::{GatewayState, budget::Charge, credentials::Grant, quotas::OverQuota, routes::HttpError};
 
 #[derive(Default)]
 pub struct Sockets {
-    count: AtomicUsize,
     next_id: AtomicU64,
-    wakers: Mutex<HashMap<u64, Waker>>,
-    /// Rises whenever every socket must look at the revocations and the drain.
-    news: AtomicU64,
+    wakers: Mutex<HashMap<u64, (Waker, Grant)>>,
+    teams: Mutex<HashMap<TeamId, TeamSockets>>,
+    is_draining: AtomicBool,
     drain: Mutex<Option<Drain>>,
+}
+
+#[derive(Default)]
+struct TeamSockets {
+    count: usize,
+    by_project: HashMap<ProjectId, usize>,
 }
 
 struct Drain {
@@ -30,43 +37,74 @@ struct Drain {
     step: Duration,
 }
 
-/// One socket's share of the gateway's limit.
+/// One socket's share of the gateway's limit and of its team's quotas.
 pub struct Admission {
-    gateway: Arc<GatewayState>,
+    pub(super) gateway: Arc<GatewayState>,
+    pub(super) grant: Grant,
+    pub(super) project: ProjectId,
     id: u64,
-    news_seen: Option<u64>,
+    has_waker: bool,
+    _place: Charge,
+}
+
+impl TeamSockets {
+    fn check(&self, quotas: Quotas, project: &ProjectId, directory: Option<&Snapshot>) -> Result<(), OverQuota> {
+        OverQuota::check(quotas.max_sockets, (self.count, self.count + 1), OverQuota::Sockets)?;
+        let is_new = |directory: &&Snapshot| !self.by_project.contains_key(project) && !directory.has_project(project);
+        let Some(directory) = directory.filter(is_new) else { return Ok(()) };
+        let unlisted = self.by_project.keys().filter(|project| !directory.has_project(project)).count();
+        let projects = directory.project_count() + unlisted;
+        OverQuota::check(quotas.max_projects, (projects, projects + 1), OverQuota::Projects)
+    }
 }
 
 impl Sockets {
-    /// `None` when the gateway is full.
-    pub fn admit(gateway: &Arc<GatewayState>) -> Option<Admission> {
-        let one_more = |count| (count < gateway.settings.max_sockets).then_some(count + 1);
-        gateway.sockets.count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;
+    /// `directory` is the team's, and is needed only for a quota on projects.
+    pub fn admit(
+        gateway: &Arc<GatewayState>,
+        grant: Grant,
+        project: ProjectId,
+        quotas: Quotas,
+        directory: Option<&Snapshot>,
+    ) -> Result<Admission, HttpError> {
+        let place = gateway.budgets.sockets.take(&grant.holder, 1)?;
+        let mut teams = gateway.sockets.teams.lock();
+        teams.get(grant.team()).unwrap_or(&TeamSockets::default()).check(quotas, &project, directory)?;
+        let team = teams.entry(grant.team().clone()).or_default();
+        team.count += 1;
+        *team.by_project.entry(project.clone()).or_default() += 1;
         let id = gateway.sockets.next_id.fetch_add(1, Ordering::Relaxed);
-        Some(Admission { gateway: gateway.clone(), id, news_seen: None })
+        Ok(Admission { gateway: gateway.clone(), grant, project, id, has_waker: false, _place: place })
     }
 
     pub fn count(&self) -> usize {
-        self.count.load(Ordering::Relaxed)
+        self.teams.lock().values().map(|team| team.count).sum()
     }
 
-    pub fn wake_all(&self) {
-        self.news.fetch_add(1, Ordering::SeqCst);
-        self.wakers.lock().values().for_each(Waker::wake_by_ref);
+    pub fn wake_withdrawn(&self) {
+        self.wake(|grant| grant.is_withdrawn());
+    }
+
+    fn wake(&self, is_concerned: impl Fn(&Grant) -> bool) {
+        self.wakers.lock().values().filter(|(_, grant)| is_concerned(grant)).for_each(|(waker, _)| waker.wake_by_ref());
     }
 
     /// Has the sockets close one after another, evenly over `period`, so that other gateways are not stormed.
     pub fn drain(&self, period: Duration) {
         let (now, step) = (Instant::now(), period.div_f64(self.count().max(1) as f64));
         *self.drain.lock() = Some(Drain { next_turn: now, last_turn: now + period, step });
-        self.wake_all();
+        self.is_draining.store(true, Ordering::SeqCst);
+        self.wake(|_| true);
     }
 
     pub fn is_draining(&self) -> bool {
-        self.drain.lock().is_some()
+        self.is_draining.load(Ordering::SeqCst)
     }
 
     pub(super) fn drain_turn(&self) -> Option<Instant> {
+        if !self.is_draining() {
+            return None;
+        }
         self.drain.lock().as_mut().map(|drain| {
             let turn = drain.next_turn.min(drain.last_turn);
             drain.next_turn += drain.step;
@@ -76,24 +114,24 @@ impl Sockets {
 }
 
 impl Admission {
-    pub(super) fn gateway(&self) -> &Arc<GatewayState> {
-        &self.gateway
-    }
-
-    /// True the first time, when it also arranges for `waker` to be told, and after each [`Sockets::wake_all`].
-    pub(super) fn has_news(&mut self, waker: &Waker) -> bool {
-        let sockets = &self.gateway.sockets;
-        if self.news_seen.is_none() {
-            sockets.wakers.lock().insert(self.id, waker.clone());
+    /// Arranges, the first time, for `waker` to be woken by a drain or the end of the grant.
+    pub(super) fn register(&mut self, waker: &Waker) {
+        if !std::mem::replace(&mut self.has_waker, true) {
+            self.gateway.sockets.wakers.lock().insert(self.id, (waker.clone(), self.grant.clone()));
         }
-        let news = sockets.news.load(Ordering::SeqCst);
-        self.news_seen.replace(news) != Some(news)
     }
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
         self.gateway.sockets.wakers.lock().remove(&self.id);
-        self.gateway.sockets.count.fetch_sub(1, Ordering::Relaxed);
+        let mut teams = self.gateway.sockets.teams.lock();
+        let Some(team) = teams.get_mut(self.grant.team()) else { return };
+        team.count -= 1;
+        match team.by_project.get_mut(&self.project) {
+            _ if team.count == 0 => drop(teams.remove(self.grant.team())),
+            Some(sockets) if *sockets > 1 => *sockets -= 1,
+            _ => drop(team.by_project.remove(&self.project)),
+        }
     }
 }

@@ -1,11 +1,17 @@
 //! Export over OTLP, as the standard `OTEL_*` variables ask.
 
+use std::time::Duration;
+
 use opentelemetry::{Key, KeyValue};
-use opentelemetry_otlp::{MetricExporter, SpanExporter};
+use opentelemetry_otlp::{MetricExporter, SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
 
+use reqwest::blocking::Client;
+
 use super::TelemetryError;
+
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -26,12 +32,15 @@ impl Exports {
     }
 }
 
+/// The variable that sets an exporter's option, and its value.
+fn option(signal: &str, option: &str, variable: Variables) -> Option<(String, String)> {
+    [format!("OTEL_EXPORTER_OTLP_{signal}_{option}"), format!("OTEL_EXPORTER_OTLP_{option}")]
+        .into_iter()
+        .find_map(|name| variable(&name).map(|value| (name, value)))
+}
+
 fn wanted(signal: &str, variable: Variables) -> Result<bool, TelemetryError> {
-    let option = |option: &str| {
-        [format!("OTEL_EXPORTER_OTLP_{signal}_{option}"), format!("OTEL_EXPORTER_OTLP_{option}")]
-            .into_iter()
-            .find_map(|name| variable(&name).map(|value| (name, value)))
-    };
+    let option = |name| option(signal, name, variable);
     let chosen = format!("OTEL_{signal}_EXPORTER");
     let wanted = match variable(&chosen) {
         Some(exporters) => {
@@ -102,15 +111,29 @@ pub(super) fn resource() -> Resource {
 }
 
 pub(super) fn metric_exporter() -> Result<MetricExporter, TelemetryError> {
-    choose_tls_provider();
-    let built = MetricExporter::builder().with_http().build();
-    built.map_err(|error| TelemetryError::Exporter { signal: "metrics", reason: error.to_string() })
+    let failed = |reason| TelemetryError::Exporter { signal: "metrics", reason };
+    let builder = MetricExporter::builder().with_http().with_http_client(client("METRICS").map_err(failed)?);
+    builder.build().map_err(|error| failed(error.to_string()))
 }
 
 pub(super) fn span_exporter() -> Result<SpanExporter, TelemetryError> {
+    let failed = |reason| TelemetryError::Exporter { signal: "traces", reason };
+    let builder = SpanExporter::builder().with_http().with_http_client(client("TRACES").map_err(failed)?);
+    builder.build().map_err(|error| failed(error.to_string()))
+}
+
+/// The exporter's own client insists on the system's certificates even for `http://`.
+fn client(signal: &str) -> Result<Client, String> {
     choose_tls_provider();
-    let built = SpanExporter::builder().with_http().build();
-    built.map_err(|error| TelemetryError::Exporter { signal: "traces", reason: error.to_string() })
+    let option = |name| option(signal, name, &super::variable).map(|(_, value)| value);
+    let timeout =
+        option("TIMEOUT").and_then(|millis| millis.parse().ok()).map_or(EXPORT_TIMEOUT, Duration::from_millis);
+    let is_tls = option("ENDPOINT").is_some_and(|endpoint| endpoint.to_ascii_lowercase().starts_with("https:"));
+    let builder = Client::builder().timeout(timeout);
+    let builder = if is_tls { builder } else { builder.tls_certs_only([]) };
+    // A blocking client cannot be built on one of the runtime's threads.
+    let built = std::thread::spawn(|| builder.build()).join().map_err(|_| "the HTTP client panicked")?;
+    built.map_err(|error| std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string))
 }
 
 /// The exporters' HTTP client panics without one. An error only says that one was chosen before.

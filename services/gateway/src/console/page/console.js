@@ -3,6 +3,7 @@
 import { element, heading, show } from "./elements.js";
 import { hostsView, projectsView, shardsView } from "./lists.js";
 import { lobbyView } from "./lobby.js";
+import { address, chosenTeam, hidePicker, showPicker } from "./teams.js";
 
 const VIEWS = new Map([["projects", projectsView], ["hosts", hostsView], ["shards", shardsView], ["lobby", lobbyView]]);
 const THEMES = ["system", "light", "dark"];
@@ -20,11 +21,10 @@ function report(problems) {
   trouble.hidden = problems.length === 0;
 }
 
-async function ask(signal) {
-  const [route, parameters] = view.request();
+async function ask([route, parameters], signal) {
   // A header holds bytes, and the secret is compared as UTF-8.
   const secret = String.fromCharCode(...new TextEncoder().encode(sessionStorage.getItem("secret")));
-  const response = await fetch(`api/${route}?${new URLSearchParams(parameters)}`, {
+  const response = await fetch(`api/${route}?${new URLSearchParams({ ...parameters, team: chosenTeam() })}`, {
     headers: { authorization: `Bearer ${secret}` },
     signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE)]),
   });
@@ -41,7 +41,7 @@ async function refresh() {
   asking.abort();
   const { signal } = (asking = new AbortController());
   const unanswered = { status: 0, text: "The gateway does not answer, so this may be out of date. Trying again…" };
-  const { status, text } = await ask(signal).catch(() => unanswered);
+  const { status, text } = await ask(view.request(), signal).catch(() => unanswered);
   if (signal.aborted) return;
   if (status === 401 || status === 403) return signIn(status === 401 ? "That secret is not accepted." : `Refused: ${text}.`);
   // A tab that is out of sight asks for nothing until it is back.
@@ -50,6 +50,11 @@ async function refresh() {
   const answer = JSON.parse(text, keepDigits);
   report(answer.problems ?? []);
   view.update(answer);
+}
+
+async function searchTeams(search) {
+  const answer = await ask(["teams", { search }], new AbortController().signal).catch(() => null);
+  return answer?.status === 200 && view !== null ? JSON.parse(answer.text) : null;
 }
 
 function open(title, nodes) {
@@ -63,6 +68,7 @@ function signIn(refusal = "") {
   asking.abort();
   sessionStorage.removeItem("secret");
   view = null;
+  hidePicker();
   const input = element("input", { type: "password", required: "", "aria-label": "Secret", autocomplete: "current-password" });
   const submit = (event) => {
     event.preventDefault();
@@ -80,7 +86,12 @@ function navigate() {
   const [asked, query] = location.hash.slice(1).split("?");
   const name = VIEWS.has(asked) ? asked : "projects";
   view = VIEWS.get(name)(refresh, new URLSearchParams(query));
-  for (const link of nav.children) link.ariaCurrent = link.hash === `#${name === "lobby" ? "projects" : name}` ? "page" : null;
+  for (const link of nav.children) {
+    const section = link.hash.slice(1).split("?")[0];
+    link.href = address(section);
+    link.ariaCurrent = section === (name === "lobby" ? "projects" : name) ? "page" : null;
+  }
+  showPicker(searchTeams);
   open(view.title, view.nodes);
   main.querySelector("h1").focus();
   refresh();
@@ -98,7 +109,7 @@ addEventListener("hashchange", navigate);
 document.addEventListener("visibilitychange", () => document.hidden || view === null || refresh());
 addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");
-  if (event.key === "/" && search && event.target !== search) {
+  if (event.key === "/" && search && !event.target.matches("input")) {
     event.preventDefault();
     search.focus();
   }

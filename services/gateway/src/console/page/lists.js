@@ -1,9 +1,9 @@
 // The views that are tables: projects, hosts and shards.
 
 import { ago, element, empty, heading, plural, sent, show, table } from "./elements.js";
+import { address } from "./teams.js";
 
-const lobbyLink = (project, label = sent(project)) =>
-  element("a", { href: `#lobby?${new URLSearchParams({ project })}` }, label);
+const lobbyLink = (project, label = sent(project)) => element("a", { href: address("lobby", { project }) }, label);
 
 /** A table with search and paging. `describe` turns one answer into its content. */
 function pagedView({ title, noun, hint, route, describe }, refresh) {
