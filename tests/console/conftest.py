@@ -13,6 +13,7 @@ from playwright.sync_api import Browser, ConsoleMessage, Page, expect, sync_play
 from websockets.sync.client import ClientConnection, connect
 
 SECRET = os.environ["LOBBY_SECRET"]
+ADMIN_SECRET = os.environ["LOBBY_ADMIN_SECRET"]
 CONSOLE = os.environ["LOBBY_ADMIN_URLS"].split(",")[0]
 GATEWAY = os.environ["LOBBY_URLS"].split(",")[1]
 AUTHORIZATION = {"authorization": f"Bearer {SECRET}"}
@@ -81,7 +82,7 @@ def visitor(browser: Browser) -> Iterator[Page]:
 
 @pytest.fixture
 def page(visitor: Page) -> Page:
-    visitor.get_by_label("Secret").fill(SECRET)
+    visitor.get_by_label("Secret").fill(ADMIN_SECRET)
     visitor.keyboard.press("Enter")
     expect(visitor.get_by_role("heading", name="Projects")).to_be_visible()
     return visitor
