@@ -6,6 +6,8 @@ mod format1;
 mod handover;
 mod locate;
 mod settle;
+#[cfg(test)]
+mod simulation;
 mod sweep;
 
 use std::sync::Arc;
