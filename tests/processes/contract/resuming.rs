@@ -138,7 +138,8 @@ async fn a_changed_retention_reaches_logs_that_exist(store: Store) {
         for shard in &stack.shards {
             let limits = |log: &Value| json!([log["config"]["max_msgs"], log["config"]["max_age"]]);
             let expected = json!([events, events * 3_600_000_000_000]);
-            eventually_eq("the stream's limits", expected, async || limits(&shard.nats.logs().await[0])).await;
+            eventually_eq("the stream's limits", Some(expected), async || shard.nats.logs().await.first().map(limits))
+                .await;
         }
         gateway
     }

@@ -1,8 +1,14 @@
 //! What commands that change a deployment share: publishing a map, upgrading, and getting room on a full shard.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use super::{Cluster, ShardMap};
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use super::{Cluster, ShardMap, shard::Shard};
 use crate::{Retry, StoreError};
 
 /// Long enough for a restart of NATS or an election.
@@ -11,12 +17,32 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(45);
 const LISTEN_FOR_OLD_GATEWAYS: Duration = Duration::from_millis(2500);
 /// Longer than an election, so a shard without leaders is by then most likely out of room.
 const LEADERLESS_FOR: Duration = Duration::from_secs(12);
-const MOST_RELEASES: usize = 8;
+/// Each server of a cluster deletes the reserve in its own time.
+const ROOM_APPEARS_WITHIN: Duration = Duration::from_millis(500);
+const MOST_FULL_RETRIES: usize = 8;
 
 pub(super) fn changed_meanwhile() -> StoreError {
     StoreError::Refused(
         "another command changed the shard map meanwhile; see \"lobby shards status\", and run this one again".into(),
     )
+}
+
+impl Shard {
+    async fn borrow_reserve_if_full(&self) {
+        if (self.nats.is_full().await || self.nats.is_leaderless().await)
+            && let Ok(loan) = self.nats.release_reserve().await
+        {
+            *self.reserve_loan.lock() = Some(Arc::new(loan));
+        }
+    }
+
+    /// Until this succeeds, hosts do not get the room.
+    async fn return_reserve(&self) {
+        let Some(loan) = self.reserve_loan.lock().clone() else { return };
+        if self.nats.return_reserve(&loan).await == Ok(true) {
+            *self.reserve_loan.lock() = None;
+        }
+    }
 }
 
 impl Cluster {
@@ -29,42 +55,27 @@ impl Cluster {
     where
         Attempt: Future<Output = Result<T, StoreError>>,
     {
-        let (mut retry, mut failing_since, mut releases) = (Retry::within(TIMEOUT), Instant::now(), 0);
+        let (mut retry, mut failing_since, mut full_retries) =
+            (Retry::within(TIMEOUT), Instant::now(), 0..MOST_FULL_RETRIES);
         let shards: Vec<_> = shards.iter().map(|name| self.listed(name)).collect::<Result<_, _>>()?;
         loop {
             let error = match attempt().await {
                 Ok(value) => {
-                    for shard in shards.iter().filter(|shard| shard.holding_events.lock().is_some()) {
-                        // Until enough has left for that, hosts must not get the room.
-                        if shard.nats.fill_reserve().await.is_ok() {
-                            *shard.holding_events.lock() = None;
-                        }
-                    }
+                    join_all(shards.iter().map(|shard| shard.return_reserve())).await;
                     return Ok(value);
                 }
                 Err(error) => error,
             };
-            let releases_before = releases;
-            for shard in &shards {
-                let needs_room = releases < MOST_RELEASES
-                    && match error {
-                        StoreError::Full(_) => shard.nats.is_full().await,
-                        StoreError::Unavailable(_) => {
-                            failing_since.elapsed() > LEADERLESS_FOR && shard.nats.is_leaderless().await
-                        }
-                        _ => false,
-                    };
-                if needs_room && let Ok(holding) = shard.nats.release_reserve().await {
-                    (*shard.holding_events.lock(), releases) = (Some(holding), releases + 1);
-                }
-            }
-            // A step that ran beside this one may have freed the room already.
-            let was_freed = matches!(error, StoreError::Full(_))
-                && shards.iter().any(|shard| shard.holding_events.lock().is_some());
-            if releases > releases_before {
+            let is_full = matches!(error, StoreError::Full(_));
+            if is_full || error.is_retryable() && failing_since.elapsed() > LEADERLESS_FOR {
+                join_all(shards.iter().map(|shard| shard.borrow_reserve_if_full())).await;
                 failing_since = Instant::now();
-            } else if was_freed && releases < MOST_RELEASES {
-                releases += 1;
+            }
+            if is_full
+                && shards.iter().any(|shard| shard.reserve_loan.lock().is_some())
+                && full_retries.next().is_some()
+            {
+                sleep(ROOM_APPEARS_WITHIN).await;
             } else {
                 retry.pause_after(error).await?;
             }

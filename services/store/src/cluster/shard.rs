@@ -9,14 +9,16 @@ use lobby_protocol::checks::Check;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{ShardMap, file::ShardEntry};
 use crate::{
     StoreError,
     coalesced::Coalesced,
     domain::space::Space,
-    engines::{jetstream::JetStream, redis::Redis},
+    engines::{
+        jetstream::{JetStream, Loan},
+        redis::Redis,
+    },
     json::{parse_versioned, to_json},
 };
 
@@ -44,7 +46,7 @@ pub(crate) struct Shard {
     pub proving_map: Coalesced<Result<u64, StoreError>>,
     pub wakes: Semaphore,
     /// Set while this process, a command, has the shard's reserve.
-    pub holding_events: Mutex<Option<AbortOnDropHandle<()>>>,
+    pub reserve_loan: Mutex<Option<Arc<Loan>>>,
     pub seen: Mutex<Seen>,
 }
 
@@ -69,7 +71,7 @@ impl Shard {
             reading_meta: Coalesced::default(),
             proving_map: Coalesced::default(),
             wakes: Semaphore::new(WAKES_AT_ONCE),
-            holding_events: Mutex::default(),
+            reserve_loan: Mutex::default(),
             seen: Mutex::default(),
         })
     }

@@ -41,6 +41,7 @@ pub(super) enum Standing {
     Vacant,
 }
 
+#[allow(clippy::large_enum_variant, reason = "it is nearly always held")]
 pub(super) enum Place {
     Held { site: Site, is_misplaced: bool },
     Unheld(Box<Pair>, Standing),

@@ -16,4 +16,4 @@ mod reserve;
 mod storage;
 mod streams;
 
-pub(crate) use self::connection::JetStream;
+pub(crate) use self::{connection::JetStream, reserve::Loan};

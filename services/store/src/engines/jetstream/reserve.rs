@@ -3,7 +3,10 @@
 //! The reserve is a stream of filler. A command that finds the store full deletes it, and until it is back, has the
 //! gateways refuse events, which would take the room at once.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
@@ -19,36 +22,61 @@ pub(super) const STREAM: &str = "lobby_reserve";
 const HOLD: &str = "lobby.news.hold";
 /// A hold ends by itself, so that a command that is killed leaves none behind.
 const HOLD_LASTS: Duration = Duration::from_secs(3);
-const FILLER: [u8; 64 << 10] = [0; _];
+static FILLER: [u8; 64 << 10] = [0; _];
 /// In pieces of filler: 256 KiB to 32 MiB. A busier store overshoots its limit by more.
 const PIECES: std::ops::RangeInclusive<u64> = 4..=512;
 /// Within those bounds, the reserve is this part of what is stored.
 const SHARE_OF_STORED: u64 = 8;
 
-impl JetStream {
-    /// Makes the reserve whole, unless a command is using it.
-    pub async fn keep_reserve(&self) -> Result<(), StoreError> {
-        self.require_room()?;
-        self.fill_reserve().await
-    }
+fn pieces(stored_bytes: u64) -> u64 {
+    (stored_bytes / SHARE_OF_STORED / FILLER.len() as u64).clamp(*PIECES.start(), *PIECES.end())
+}
 
-    pub async fn fill_reserve(&self) -> Result<(), StoreError> {
+/// A command's use of the reserve. Gateways refuse events until shortly after it is dropped.
+pub struct Loan {
+    _holding: AbortOnDropHandle<()>,
+    stored_when_full: OnceLock<u64>,
+}
+
+impl JetStream {
+    /// The bytes that one replica holds.
+    async fn stored_bytes(&self) -> Result<u64, StoreError> {
         #[derive(Default, Deserialize)]
         struct Account {
             storage: u64,
         }
         let account: Account = self.call("INFO", &(), REQUEST_TIMEOUT, &[]).await?.unwrap_or_default();
-        let wanted = account.storage / self.replicas as u64 / SHARE_OF_STORED / FILLER.len() as u64;
+        Ok(account.storage / self.replicas as u64)
+    }
+
+    /// Makes the reserve whole, unless a command is using it.
+    pub async fn keep_reserve(&self) -> Result<(), StoreError> {
+        self.require_room()?;
+        self.fill_reserve(self.stored_bytes().await?).await
+    }
+
+    /// Makes the reserve whole once twice its size has left the store, and returns whether it did. Any sooner, it could
+    /// fill the store again, which costs a cluster its leaders.
+    pub async fn return_reserve(&self, loan: &Loan) -> Result<bool, StoreError> {
+        let stored = self.stored_bytes().await?;
+        let when_full = *loan.stored_when_full.get_or_init(|| stored);
+        let has_room = stored + 2 * pieces(when_full) * FILLER.len() as u64 <= when_full;
+        if has_room {
+            self.fill_reserve(stored).await?;
+        }
+        Ok(has_room)
+    }
+
+    async fn fill_reserve(&self, stored_bytes: u64) -> Result<(), StoreError> {
         let config = Config { max_messages_per_subject: 1, ..self.stream_config(STREAM, "lobby.reserve.*".into()) };
         let has = self.ensure_stream(&config).await?.map_or(0, |info| info.state.messages);
-        for piece in has..wanted.clamp(*PIECES.start(), *PIECES.end()) {
+        for piece in has..pieces(stored_bytes) {
             self.swap(format!("lobby.reserve.{piece}"), Bytes::from_static(&FILLER), None).await?;
         }
         Ok(())
     }
 
-    /// Frees the reserve. Gateways refuse events until shortly after the result is dropped.
-    pub async fn release_reserve(self: &Arc<Self>) -> Result<AbortOnDropHandle<()>, StoreError> {
+    pub async fn release_reserve(self: &Arc<Self>) -> Result<Loan, StoreError> {
         let nats = self.clone();
         self.tell(HOLD.into(), Bytes::new()).await;
         let holding = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -58,7 +86,7 @@ impl JetStream {
             }
         }));
         self.delete_stream(STREAM).await?;
-        Ok(holding)
+        Ok(Loan { _holding: holding, stored_when_full: OnceLock::new() })
     }
 
     /// Follows commands' holds, for as long as its subscription lasts.
