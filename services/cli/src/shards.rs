@@ -154,7 +154,7 @@ fn describe(plan: &ChangePlan, lists_moves: bool) {
 
 fn summary(ring: &Ring) -> String {
     let shards = ring.shards.iter().map(|shard| format!("{} (weight {})", shard.name, shard.weight));
-    let pins = ring.pins.iter().map(|pin| format!("{}* in {}", printable(&pin.prefix), pin.region));
+    let pins = ring.pins.iter().map(|pin| format!("{pin} in {}", pin.region));
     shards.chain(pins).collect::<Vec<_>>().join(", ")
 }
 
@@ -196,7 +196,7 @@ fn print_status(health: &Health, ring: &Ring) {
         let cells = row.iter().enumerate().map(|(column, cell)| format!("{:1$}", printable(cell), width(column)));
         say(cells.collect::<Vec<_>>().join("  ").trim_end());
     }
-    ring.pins.iter().for_each(|pin| say(format!("pin: {}* in {}", printable(&pin.prefix), pin.region)));
+    ring.pins.iter().for_each(|pin| say(format!("pin: {pin} in {}", pin.region)));
     let unfinished = if health.moving { "; logs are being moved, or a change must be run again" } else { "" };
     say(format!("shard map version {}{unfinished}", health.map_version.unwrap_or_default()));
     if health.format == Some(1) {

@@ -169,9 +169,9 @@ impl Shards {
             return refuse("the ring would have no shard left; add another first".into());
         }
         if let Some(pin) = ring.empty_pin() {
-            let (prefix, region) = (pin.prefix.escape_debug(), &pin.region);
+            let region = &pin.region;
             return refuse(format!(
-                "\"{prefix}\" would be pinned to \"{region}\" with no shard there; add one, or remove the pin and apply"
+                "{pin} would be pinned to \"{region}\" with no shard there; add one, or remove the pin and apply"
             ));
         }
         Ok(map.moving_to(ring))

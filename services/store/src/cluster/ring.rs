@@ -1,5 +1,6 @@
 //! Which shard owns a project: weighted rendezvous hashing. The hash is a storage format, so it must never change.
 
+use lobby_protocol::text::printable;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -34,6 +35,14 @@ pub struct Pin {
     /// The name of the only team that it applies to. With an empty prefix it places the team's directory too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub team: Option<String>,
+}
+
+/// The projects that it covers, as in `github:acme/*` or `* of team acme`.
+impl std::fmt::Display for Pin {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}*", printable(&self.prefix))?;
+        self.team.iter().try_for_each(|team| write!(out, " of team {}", printable(team)))
+    }
 }
 
 impl Ring {

@@ -70,6 +70,7 @@ export function shardsView() {
     shard.region || "–",
     shard.weight > 0 ? String(shard.weight) : "not in the ring",
     (shard.streams?.toLocaleString() ?? "?") + (shard.capacity ? ` of ${shard.capacity.toLocaleString()}` : ""),
+    shard.sleeping?.toLocaleString() ?? "–",
     element("div", {}, ...Object.entries(shard.up).map(state), sent(shard.problem ?? "", { class: "quiet" })),
   ];
   return {
@@ -80,7 +81,7 @@ export function shardsView() {
     update({ map_version: version, moving, shards }) {
       const map = version === null ? "No shard map has been found yet." : `Shard map version ${version}.`;
       show(summary, new Text(`As this gateway sees them. ${map}${moving ? " Logs are being moved." : ""}`));
-      show(card, table(["Shard", "Region", "Weight", "Logs", "Health"], shards.map(row)));
+      show(card, table(["Shard", "Region", "Weight", "Logs awake", "Asleep", "Health"], shards.map(row)));
     },
   };
 }

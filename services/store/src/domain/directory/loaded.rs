@@ -46,6 +46,7 @@ struct Loaded {
 
 /// A team's [`Directory`]. The team stays loaded and followed while anybody holds one, and for a minute after.
 #[derive(Clone)]
+#[allow(clippy::redundant_allocation, reason = "the outer count is of holders, the inner also of background work")]
 pub struct TeamDirectory(Arc<Arc<Directory>>);
 
 impl std::ops::Deref for TeamDirectory {
