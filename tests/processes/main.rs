@@ -15,5 +15,6 @@ mod hosts;
 mod load;
 mod shards;
 mod sleep;
+mod teams;
 mod telemetry;
 mod upgrades;

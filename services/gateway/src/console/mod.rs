@@ -16,10 +16,7 @@ use axum::{
 };
 
 pub use self::api::LogCache;
-use crate::{
-    GatewayState,
-    routes::{HttpError, authenticate},
-};
+use crate::{GatewayState, credentials::authenticate, routes::HttpError};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: [(&str, &str, &str); 8] = [

@@ -1,4 +1,4 @@
-//! `GET /`, and the making of any answer that grows with the directory, within bounds.
+//! `GET /`, and the making of any answer that grows with the directory.
 
 use std::{collections::VecDeque, convert::Infallible, sync::Arc};
 
@@ -17,9 +17,9 @@ use lobby_store::{
 };
 use parking_lot::Mutex;
 use ring::digest;
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OnceCell;
 
-use super::{HttpError, off_thread, with_retries};
+use super::{HttpError, with_retries};
 use crate::{
     GatewayState, Settings,
     credentials::{Claims, Grant},
@@ -28,17 +28,12 @@ use crate::{
 /// A smaller directory is put together quickly enough for every request.
 const LEAST_KEPT_HOSTS: usize = 32;
 const MOST_KEPT: usize = 16;
-const MOST_AT_ONCE: usize = 4;
-/// What answers that are being sent may hold of their own, not counting small ones.
-const MOST_HELD_BYTES: usize = 64 << 20;
-const SMALL_BYTES: usize = 128 << 10;
 
-/// The latest whole directories of a few large teams, and the bounds on all other answers.
+/// The latest whole directories of a few large teams.
+#[derive(Default)]
 pub struct AnswerCache {
     /// The most recently asked for is last.
     kept: Mutex<VecDeque<Kept>>,
-    turns: Arc<Semaphore>,
-    room: Arc<Semaphore>,
 }
 
 struct Kept {
@@ -48,38 +43,13 @@ struct Kept {
     lists: Arc<OnceCell<Arc<Spliced>>>,
 }
 
-impl Default for AnswerCache {
-    fn default() -> Self {
-        let [turns, room] = [MOST_AT_ONCE, MOST_HELD_BYTES].map(|permits| Arc::new(Semaphore::new(permits)));
-        Self { kept: Mutex::default(), turns, room }
-    }
-}
-
-/// Members of a JSON object, and the room that they take.
+/// Members of a JSON object.
 pub(super) struct Members {
-    spliced: Arc<Spliced>,
-    gzip: bool,
-    room: Option<OwnedSemaphorePermit>,
+    pub spliced: Arc<Spliced>,
+    pub gzip: bool,
 }
 
 impl AnswerCache {
-    /// A change can wake thousands of requests, which must not each get a thread.
-    pub(super) async fn in_turn<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, HttpError> {
-        let turn = self.turns.clone().acquire_owned().await;
-        off_thread(move || (work(), turn).0).await
-    }
-
-    /// Refuses at once rather than wait with the memory in hand.
-    pub(super) fn hold(&self, spliced: Spliced, gzip: bool) -> Result<Members, HttpError> {
-        let bytes = Some(spliced.own_bytes()).filter(|bytes| *bytes > SMALL_BYTES);
-        let room = bytes.map(|bytes| self.room.clone().try_acquire_many_owned(bytes.min(MOST_HELD_BYTES / 2) as u32));
-        let room = room.transpose().map_err(|_| HttpError::unavailable("too many large answers are being sent"))?;
-        Ok(Members { spliced: Arc::new(spliced), gzip, room })
-    }
-
     /// `hosts`, `channels` and `shares`, with all that `grant` may read.
     pub(super) async fn lists(
         &self,
@@ -90,11 +60,9 @@ impl AnswerCache {
     ) -> Result<Members, HttpError> {
         let kept = (grant.claims().is_none() && snapshot.host_count() >= LEAST_KEPT_HOSTS)
             .then(|| self.kept(team, snapshot.version(), gzip));
-        let grant = grant.clone();
-        let make = || self.in_turn(move || Spliced::new(lists(&snapshot, grant.claims()), gzip));
-        let Some(kept) = kept else { return self.hold(make().await?, gzip) };
-        let spliced = kept.get_or_try_init(async || make().await.map(Arc::new)).await?.clone();
-        Ok(Members { spliced, gzip, room: None })
+        let reader = grant.clone();
+        let make = || grant.turns.off_thread(move || Arc::new(Spliced::new(lists(&snapshot, reader.claims()), gzip)));
+        Ok(Members { spliced: kept.unwrap_or_default().get_or_try_init(make).await?.clone(), gzip })
     }
 
     fn kept(&self, team: &TeamId, version: String, gzip: bool) -> Arc<OnceCell<Arc<Spliced>>> {
@@ -109,24 +77,11 @@ impl AnswerCache {
     }
 }
 
-/// A piece of a body. The body's room is free once its last piece has been written.
-struct Held {
-    piece: Bytes,
-    _room: Arc<Option<OwnedSemaphorePermit>>,
-}
-
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &self.piece
-    }
-}
-
 impl Members {
     pub(super) fn between(self, opening: &str, ending: &str) -> Response {
-        let (pieces, room) = (self.spliced.between(opening, ending), Arc::new(self.room));
+        let pieces = self.spliced.between(opening, ending);
         let length = pieces.iter().map(Bytes::len).sum::<usize>().to_string();
-        let hold = move |piece| Ok::<_, Infallible>(Bytes::from_owner(Held { piece, _room: room.clone() }));
-        let body = Body::from_stream(futures_util::stream::iter(pieces.into_iter().map(hold)));
+        let body = Body::from_stream(futures_util::stream::iter(pieces.into_iter().map(Ok::<_, Infallible>)));
         let encoding = self.gzip.then_some([(header::CONTENT_ENCODING, "gzip")]);
         ([(header::CONTENT_TYPE, "application/json"), (header::CONTENT_LENGTH, &length)], encoding, body)
             .into_response()
@@ -134,8 +89,8 @@ impl Members {
 }
 
 /// The directory of the team that `grant` belongs to.
-pub(super) fn directory_for(gateway: &GatewayState, _grant: &Grant) -> TeamDirectory {
-    gateway.store.directory_of(&TeamId::default())
+pub(super) fn directory_for(gateway: &GatewayState, grant: &Grant) -> TeamDirectory {
+    gateway.store.directory_of(grant.team())
 }
 
 pub(super) fn scope(claims: &Claims) -> Scope<'_> {
@@ -153,7 +108,7 @@ pub async fn read(
         None => etag(&[&snapshot.version(), &ending]),
         Some(claims) => {
             let snapshot = snapshot.clone();
-            let version = gateway.answers.in_turn(move || etag(&[&claims.id, &snapshot.version_in(scope(&claims))]));
+            let version = grant.turns.off_thread(move || etag(&[&claims.id, &snapshot.version_in(scope(&claims))]));
             etag(&[&version.await?, &ending])
         }
     };

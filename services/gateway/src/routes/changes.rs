@@ -18,8 +18,8 @@ use tokio::time::sleep;
 
 use super::{
     HttpError,
-    answer::{accepts_gzip, directory_for, ending, scope, urls},
-    authenticate, with_retries,
+    answer::{Members, accepts_gzip, directory_for, ending, scope, urls},
+    with_retries,
 };
 use crate::{GatewayState, credentials::Grant};
 
@@ -46,16 +46,14 @@ pub async fn read(
     let (directory, since) = (directory_for(&gateway, &grant), since.as_deref().and_then(Cursor::parse));
     let snapshot = match &since {
         Some(since) if wait > 0 => {
-            let wait = Duration::from_secs(wait.min(MOST_WAIT_SECONDS)).min(grant.time_left().unwrap_or(Duration::MAX));
+            let wait = Duration::from_secs(wait.min(MOST_WAIT_SECONDS));
             // Whatever this copy lacks ends the wait when it arrives, so the store need not be asked.
             let first = with_retries(|| directory.read_from(since)).await?;
             tokio::select! {
-                news = news(&gateway, &directory, &grant, since) => news?,
-                refusal = end_of_credential(&gateway, &headers) => return Err(refusal),
+                news = news(&directory, &grant, since) => news?,
                 () = draining(&gateway) => {}
                 () = sleep(wait) => {}
             }
-            authenticate(&gateway, &headers).await?;
             directory.last_read().unwrap_or(first)
         }
         _ => with_retries(|| directory.read()).await?,
@@ -65,13 +63,13 @@ pub async fn read(
 }
 
 /// Waits until the reader has something to be told, or must start over.
-async fn news(gateway: &GatewayState, directory: &Directory, grant: &Grant, since: &Cursor) -> Result<(), HttpError> {
+async fn news(directory: &Directory, grant: &Grant, since: &Cursor) -> Result<(), HttpError> {
     let mut examined = since.clone();
     loop {
-        let (snapshot, grant) = (directory.news_after(&examined).await, grant.clone());
+        let (snapshot, reader) = (directory.news_after(&examined).await, grant.clone());
         let since = std::mem::replace(&mut examined, snapshot.cursor());
-        let is_news = move || snapshot.changes(&since, grant.claims().map(scope)).is_none_or(|delta| delta.is_news);
-        if gateway.answers.in_turn(is_news).await? {
+        let is_news = move || snapshot.changes(&since, reader.claims().map(scope)).is_none_or(|delta| delta.is_news);
+        if grant.turns.off_thread(is_news).await? {
             return Ok(());
         }
     }
@@ -80,17 +78,6 @@ async fn news(gateway: &GatewayState, directory: &Directory, grant: &Grant, sinc
 async fn draining(gateway: &GatewayState) {
     while !gateway.sockets.is_draining() {
         sleep(CHECK_DRAIN_EVERY).await;
-    }
-}
-
-async fn end_of_credential(gateway: &GatewayState, headers: &HeaderMap) -> HttpError {
-    let mut changes = gateway.store.teams().changes();
-    loop {
-        if let Err(refusal) = authenticate(gateway, headers).await {
-            return refusal;
-        }
-        // The sender lives as long as the store.
-        let _ = changes.changed().await;
     }
 }
 
@@ -103,7 +90,7 @@ async fn answer(
     gzip: bool,
 ) -> Result<Response, HttpError> {
     let (state, latest, reader) = (gateway.clone(), snapshot.clone(), grant.clone());
-    let changed = gateway.answers.in_turn(move || {
+    let changed = grant.turns.off_thread(move || {
         let changes = latest.changes(&since?, reader.claims().map(scope))?.changes;
         if changes.channels.iter().chain(&changes.hosts).map(|json| json.len()).sum::<usize>() > MOST_CHANGED_BYTES {
             return None;
@@ -111,10 +98,10 @@ async fn answer(
         let urls = urls(&state.settings).map(|(name, url)| (name, url.into())).collect();
         let json = Changes { urls, ..changes }.to_json();
         let gzip = gzip && json.len() >= LEAST_COMPRESSED_BYTES;
-        Some(state.answers.hold(Spliced::new(vec![Arc::new(GzipPart::new(json))], gzip), gzip))
+        Some(Members { spliced: Spliced::new(vec![Arc::new(GzipPart::new(json))], gzip).into(), gzip })
     });
     if let Some(changes) = changed.await? {
-        return Ok(changes?.between("", ""));
+        return Ok(changes.between("", ""));
     }
     let opening = format!(r#"{{"cursor":"{}","reset":true,"#, snapshot.cursor());
     let ending = format!(r#","removed":{{"hosts":[],"channels":[],"shares":[]}}{}"#, ending(&gateway.settings));

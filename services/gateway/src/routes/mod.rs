@@ -23,8 +23,11 @@ use lobby_store::{Retry, StoreError, TeamId, directory::Snapshot};
 use tokio::time::{Instant, timeout};
 
 pub use self::{answer::AnswerCache, error::HttpError, teams::named as team_named};
-use crate::{GatewayState, credentials::unauthorized};
-pub(crate) use crate::{budget::off_thread, credentials::authenticate};
+pub(crate) use crate::budget::off_thread;
+use crate::{
+    GatewayState,
+    credentials::{authenticate, unauthorized},
+};
 
 /// Long enough to hide most elections.
 const RETRY_FOR: Duration = Duration::from_secs(3);
@@ -76,9 +79,6 @@ async fn serve(gateway: &GatewayState, route: &str, mut request: Request, next: 
     // The administrator must get through to a gateway that is full.
     if grant.is_admin() {
         return Ok(next.run(request).await);
-    }
-    if matches!(route, "directory" | "changes") && answer::directory_for(gateway, &grant).team() != grant.team() {
-        return Err(HttpError::new(StatusCode::NOT_IMPLEMENTED, "only the default team's directory can be read"));
     }
     let place = gateway.budgets.requests.take(&grant.holder, 1)?;
     let _poll = (route == "changes").then(|| gateway.budgets.polls.take(&grant.holder, 1)).transpose()?;
