@@ -2,6 +2,7 @@
 
 mod large_lobby;
 mod scenarios;
+mod tenants;
 mod verdicts;
 
 use serde_json::Value;
