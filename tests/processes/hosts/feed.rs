@@ -77,6 +77,18 @@ async fn a_host_mends_a_late_put_and_its_own_removal() {
 }
 
 #[tokio::test]
+async fn a_heartbeat_is_refused_unless_the_gateway_has_the_route_and_the_host() {
+    let mut gateway = Gateway::start_program(Gateway::program([""; 0]).version(Version::Released)).await;
+    gateway.publish("ann", json!([listing("c1", "first")])).await;
+    let url = gateway.url();
+    let beat = async |name| client(&url).heartbeat(&HostName::new(name).unwrap()).await.map_err(|it| it.status());
+    assert_eq!(beat("ann").await, Err(Some(404)));
+    gateway.restart_as(Version::Current).await;
+    assert_eq!([beat("ann").await, beat("bob").await], [Ok(()), Err(Some(404))]);
+    assert_eq!(gateway.channel_ids().await, ["c1"]);
+}
+
+#[tokio::test]
 async fn a_host_works_with_a_released_gateway_and_finds_the_feed_after_the_upgrade() {
     let mut gateway = Gateway::start_program(Gateway::program([""; 0]).version(Version::Released)).await;
     let (ann, bob) = (start(&gateway.url(), "ann").await, start(&gateway.url(), "bob").await);
