@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt, future::join_all};
 use serde_json::Value;
 
 use super::{held_by, list, status};
@@ -51,7 +51,12 @@ impl Writer<'_> {
     }
 }
 
-async fn drain_when_full(mut stack: Stack, full: usize) {
+async fn drain_when_full(stack: Stack, full: usize) {
+    drain_when_full_after(stack, full, async |_| ()).await;
+}
+
+/// Hosts are already writing again during `prelude`.
+async fn drain_when_full_after(mut stack: Stack, full: usize, prelude: impl AsyncFnOnce(&Stack)) {
     let name = stack.shards[full].name.clone();
     let mut written = Written::new(stack.any(), "project", 10).await;
     let on_it = held_by(&stack.shards[full]).await;
@@ -80,6 +85,7 @@ async fn drain_when_full(mut stack: Stack, full: usize) {
         eventually("an echo after the drain", async || writer.try_write(20_000).await).await;
     }));
     tokio::join!(writing, async {
+        prelude(&stack).await;
         stack.file.shards(&["drain", &name]).output().await;
         is_drained.set(true);
     });
@@ -92,6 +98,25 @@ async fn drain_when_full(mut stack: Stack, full: usize) {
 async fn a_full_shard_is_drained_while_hosts_write() {
     let (home, other) = tokio::join!(Shard::start("home"), small("other", 1));
     drain_when_full(Stack::sharded(vec![home, other], 2, &[]).await, 1).await;
+}
+
+#[tokio::test]
+async fn a_drain_that_is_killed_with_the_reserve_in_hand_leaves_it_for_the_next() {
+    let (home, other) = tokio::join!(Shard::start("home"), small("other", 1));
+    let killed = async |stack: &Stack| {
+        let nats = &stack.shards[1].nats;
+        let mut releases = nats.watch("$JS.API.STREAM.DELETE.lobby_reserve").await;
+        let (mut refills, mut appends) = (nats.watch("lobby.reserve.*").await, nats.watch("lobby.log.*.*.*.*").await);
+        let mut command = stack.file.shards(&["drain", "other"]).spawn();
+        within(PATIENCE, "the reserve to be freed", releases.next()).await;
+        command.kill();
+        within(PATIENCE, "a refill", refills.next()).await;
+        while appends.next().now_or_never().is_some() {}
+        within(PATIENCE, "the hold to end", appends.next()).await;
+        let reserve = nats.api("STREAM.INFO.lobby_reserve", Value::Null).await["state"]["messages"].take();
+        assert!(reserve.as_u64() >= Some(3), "{reserve} pieces");
+    };
+    drain_when_full_after(Stack::sharded(vec![home, other], 1, &[]).await, 1, killed).await;
 }
 
 #[tokio::test]

@@ -31,9 +31,10 @@ async fn a_raise_reaches_every_stream_under_writes_and_a_lowering_reaches_none()
     eventually_eq("three copies of each stream", vec![3; 8], async || copies(&shard).await).await;
     let history = traffic.finish().await;
 
-    // The retention shows when the gateway has been through the streams.
+    // The retention shows when the gateway has been through the streams. The others would put theirs back.
+    gateways.iter_mut().for_each(|gateway| gateway.kill());
     let lower = ShardFile::new(&one_copy);
-    let _lowered = Gateway::start_program(Gateway::program(lower.flags()).args(["--retain-events", "9999"])).await;
+    gateways[0] = Gateway::start_program(Gateway::program(lower.flags()).args(["--retain-events", "9999"])).await;
     let settings = async || {
         let of = |log: &Value| json!([log["config"]["max_msgs"], log["config"]["num_replicas"]]);
         shard.nats.logs().await.iter().map(of).collect::<Vec<_>>()

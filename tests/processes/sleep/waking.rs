@@ -15,7 +15,9 @@ async fn nothing_but_an_event_wakes_a_log() {
     stack.shards[0].nats.has_asleep(1).await;
     stack.gateways[0].restart().await;
     let (gateway, nats) = (&stack.gateways[0], &stack.shards[0].nats);
-    let (asleep, mut wakes) = (nats.heads().await, nats.watch("lobby.head.*").await);
+    let (asleep, writes) = (nats.heads().await, nats.watch("lobby.head.*").await);
+    // A gateway that starts also tries its permissions there, on subjects that are no project's hash.
+    let mut wakes = writes.filter(|write| std::future::ready(write.subject.len() == "lobby.head.".len() + 32));
 
     let mut bob = gateway.resume_from(PROJECT, "bob", 0).await;
     assert_eq!(bob.replayed, log);
@@ -33,6 +35,17 @@ async fn nothing_but_an_event_wakes_a_log() {
     assert!(wakes.next().now_or_never().is_none());
     assert_eq!(bob.emit_one("next").await, 4);
     within(PATIENCE, "the wake", wakes.next()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_log_larger_than_the_servers_message_limit_sleeps_and_wakes() {
+    let (nats, redis) = tokio::join!(Nats::start(1, "max_payload: 128KB", ""), Redis::start());
+    let stack = Stack::on(Shard { name: "default".into(), nats, redis }, 1, &["--sleep-after", "1s"]).await;
+    let mut ann = stack.any().join(PROJECT, "ann").await;
+    let log = ann.emit((0..5).map(|number| noisy(&number.to_string(), 45_000))).await;
+    stack.shards[0].nats.has_asleep(1).await;
+    assert_eq!(ann.emit_one("next").await, 6);
+    assert!(stack.any().resume_from(PROJECT, "bob", 0).await.replayed[..5] == log);
 }
 
 #[tokio::test]

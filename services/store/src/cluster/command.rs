@@ -76,6 +76,8 @@ impl Cluster {
                 && full_retries.next().is_some()
             {
                 sleep(ROOM_APPEARS_WITHIN).await;
+            } else if let StoreError::Full(cause) = error {
+                return Err(StoreError::Full(format!("{cause}; raise that NATS's max_file_store first")));
             } else {
                 retry.pause_after(error).await?;
             }

@@ -75,6 +75,11 @@ impl Inner {
         self.seen.lock().clone().filter(|(_, layout)| *layout == self.cluster.layout()).map(|(log, _)| log)
     }
 
+    fn retire(&self, writer: &Arc<Writer>) {
+        self.seen.lock().take_if(|(log, _)| log.stream.as_ref().is_some_and(|stream| stream.label == writer.label));
+        self.turns.retire(writer);
+    }
+
     async fn find(&self) -> Result<(Found, bool), StoreError> {
         let layout = self.cluster.layout();
         *self.seen.lock() = None;
@@ -105,7 +110,10 @@ impl Inner {
     }
 
     async fn writer(&self, submitted_ms: u64) -> Result<Arc<Writer>, StoreError> {
-        let (layout, log) = (self.cluster.layout(), self.open().await?);
+        let (layout, seen) = (self.cluster.layout(), self.seen().filter(|log| log.open_stream().is_some()));
+        *self.seen.lock() = None;
+        // A hello has most likely just found the stream. If it has gone since, the append finds that out.
+        let log = if let Some(log) = seen { View::clone(&log) } else { self.open().await? };
         let packed = log.recent_ids(submitted_ms).await?;
         let label = log.open_stream().ok_or_else(changed)?.label.clone();
         *self.seen.lock() = Some((Arc::new(log.clone()), layout));
@@ -178,7 +186,7 @@ impl Log for ShardedLog {
             let mut retry: Option<Box<Retry>> = None;
             loop {
                 let (writer, receipt) = sent;
-                match receipt.await.inspect_err(|_| log.turns.retire(&writer)) {
+                match receipt.await.inspect_err(|_| log.retire(&writer)) {
                     Ok(appended) => return Ok(appended),
                     Err(AppendError::Failed(error)) => return Err(error),
                     // The log has slept or moved, which is no fault: the event keeps its turn.

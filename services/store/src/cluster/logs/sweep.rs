@@ -53,7 +53,9 @@ impl Logs<'_> {
             let leftovers = leftovers.remove(&key).unwrap_or_default();
             let is_void = stored.tenure < map.tenure(shard) && stored.head().is_some();
             let site = Site { storage: storage.clone(), key, record: stored.in_tenure(map.tenure(shard)) };
-            empty += u64::from(site.record.revision > 0 && site.record.held().is_none());
+            // Sweeping a segment that no record was ever written for makes a record.
+            let has_record = site.record.revision > 0 || !leftovers.segments.is_empty();
+            empty += u64::from(has_record && site.record.held().is_none());
             match self.sweep_lobby(site, &leftovers, is_void, retention).await {
                 Err(error) if error == changed() => {}
                 outcome => outcome?,

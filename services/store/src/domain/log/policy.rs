@@ -64,7 +64,8 @@ impl SleepAfter {
         // A stream that is not open was left in the middle of a sleep.
         let is_abandoned = stream.phase != Phase::Open;
         // Only packing the log again drops the segments before a live stream.
-        let has_expired_prefix = has_expired && stream.label.life.as_ref().is_some_and(|life| life.packed_bytes > 0);
+        let is_old = Duration::from_millis(now_ms.saturating_sub(stream.created_ms)) >= stream.retention.age;
+        let has_expired_prefix = is_old && stream.label.life.as_ref().is_some_and(|life| life.packed_bytes > 0);
         let renews = has_expired_prefix || is_wasteful(stream);
         (sleeps || is_abandoned).then_some(Chore::Sleep).or(renews.then_some(Chore::Renew))
     }
@@ -87,7 +88,10 @@ mod tests {
     use lobby_protocol::{Epoch, ProjectId};
 
     use super::{
-        super::{Retention, life::StreamLabel},
+        super::{
+            Retention,
+            life::{Id, Life, StreamLabel},
+        },
         *,
     };
 
@@ -114,6 +118,17 @@ mod tests {
             |text: &str, minutes| text.parse::<SleepAfter>().unwrap().chore(&stream(1, 5), false, minutes * MINUTE);
         assert_eq!([chore("2m", 1), chore("2m", 2), chore("Never", 1 << 30)], [None, Some(Chore::Sleep), None]);
         assert_eq!(["0s", "15", "soon"].map(str::parse::<SleepAfter>), [Err(BadSleepAfter); 3]);
+    }
+
+    #[test]
+    fn a_log_that_keeps_taking_events_is_renewed_once_its_packed_ones_have_expired() {
+        let (mut woken, month) = (stream(1, 5), 30 * 24 * 60 * MINUTE);
+        woken.label.life = Some(Life { id: Id(1), base: 0, revision: 1, tenure: 0, packed_bytes: 100 });
+        woken.active_ms = month - MINUTE;
+        assert_eq!(
+            [month - 1, month].map(|now| SleepAfter::Auto.chore(&woken, false, now)),
+            [None, Some(Chore::Renew)]
+        );
     }
 
     #[test]

@@ -34,8 +34,9 @@ pub(super) async fn connect_once(
     let (options, servers) = access(address).map_err(|error| error.to_string())?;
     adjust(options).connect(&servers).await.map_err(|error| {
         let cause = one_line(&error.to_string(), 120);
-        // Such a server says nothing until the client has begun TLS.
-        let may_await_tls = error.kind() == ConnectErrorKind::TimedOut && !address.is_handshake_first();
+        // Such a server says nothing until the client has begun TLS, and either side may give up first.
+        let was_silent = error.kind() == ConnectErrorKind::TimedOut || cause.contains("expected INFO");
+        let may_await_tls = was_silent && !address.is_handshake_first();
         let advice = "; if the server has handshake_first, add ?handshake_first=true to its URL";
         cause + if may_await_tls { advice } else { "" }
     })

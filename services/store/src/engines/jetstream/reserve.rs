@@ -12,7 +12,7 @@ use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::Deserialize;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::{JetStream, REQUEST_TIMEOUT};
@@ -93,7 +93,15 @@ impl JetStream {
     pub async fn heed_holds(&self) {
         let Some(mut holds) = self.subscribe(HOLD.into()).await else { return };
         while holds.next().await.is_some() {
-            *self.held_until.lock() = Some(Instant::now() + HOLD_LASTS);
+            // Longer than a hold lasts, to cover the refill.
+            let hold = || *self.held_until.lock() = Some(Instant::now() + HOLD_LASTS * 4);
+            hold();
+            while let Ok(Some(_)) = timeout(HOLD_LASTS, holds.next()).await {
+                hold();
+            }
+            // The command may have failed or been killed, and the next one needs the room before hosts take it.
+            let _ = async { self.fill_reserve(self.stored_bytes().await?).await }.await;
+            *self.held_until.lock() = None;
         }
     }
 

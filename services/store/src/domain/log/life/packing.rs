@@ -13,8 +13,8 @@ use crate::{
 
 /// As many as a gateway reads in one page.
 const SEGMENT_EVENTS: usize = 256;
-/// Before compression. A larger event gets a segment to itself.
-const SEGMENT_BYTES: usize = 256 << 10;
+/// Before compression, and under the smallest message limit in common use. A larger event gets a segment to itself.
+const SEGMENT_BYTES: usize = 100 << 10;
 
 /// Ends the log's stream, and returns the log as a sleeping head whose segments are on `target`. The head counts only
 /// if it replaces the very record that `target` has now.
@@ -51,9 +51,15 @@ impl<'a> Packer<'a> {
         let unfinished = self.head.segments.pop_if(|segment| !segment.is_full && stream.last > log.head.last);
         self.take_prefix(log).await?;
         self.take(log.unpack(unfinished.iter()).await?).await?;
-        // The bulk is packed while the stream is still open. That keeps the pause short, and finds a full target early.
+        // All that is there is written while the stream is still open, so a target that refuses it closes no log.
         self.take_stream(log, stream).await?;
+        let newest = self.open.clone();
+        self.flush(false).await?;
         let ended = end(log, stream).await?;
+        if ended.last > self.head.last && !newest.is_empty() {
+            self.head.segments.pop();
+            self.take(newest).await?;
+        }
         self.take_stream(log, &ended).await?;
         self.trim(ended.retention.first_allowed(ended.last), &ended);
         Ok(())
