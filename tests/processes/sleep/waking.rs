@@ -42,7 +42,7 @@ async fn a_log_larger_than_the_servers_message_limit_sleeps_and_wakes() {
     let (nats, redis) = tokio::join!(Nats::start(1, "max_payload: 128KB", ""), Redis::start());
     let stack = Stack::on(Shard { name: "default".into(), nats, redis }, 1, &["--sleep-after", "1s"]).await;
     let mut ann = stack.any().join(PROJECT, "ann").await;
-    let log = ann.emit((0..5).map(|number| noisy(&number.to_string(), 45_000))).await;
+    let log = ann.emit((0..5).map(|number| noisy(number, 45_000))).await;
     stack.shards[0].nats.has_asleep(1).await;
     assert_eq!(ann.emit_one("next").await, 6);
     assert!(stack.any().resume_from(PROJECT, "bob", 0).await.replayed[..5] == log);
