@@ -103,8 +103,8 @@ bundled:
     storage: {size: 10Gi, className: ""}
     resources:
       requests: {cpu: 250m, memory: 512Mi}
-      # 8Mi for each awake log, which it takes only while events come.
-      limits: {memory: 8Gi}
+      # 12Mi for each awake log, which it takes only while events come.
+      limits: {memory: 12Gi}
     podAnnotations: {}
     nodeSelector: {}
     tolerations: []

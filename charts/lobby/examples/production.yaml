@@ -14,7 +14,7 @@ bundled:
     storage: {size: 50Gi}
     resources:
       requests: {cpu: 1, memory: 4Gi}
-      limits: {memory: 16Gi}
+      limits: {memory: 24Gi}
 
 gateway:
   autoscaling: {enabled: true}

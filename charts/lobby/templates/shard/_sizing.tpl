@@ -1,6 +1,6 @@
 {{/*
 What a NATS node's volume and memory hold. An awake log that is full takes up to 7 MiB of disk, of which NATS counts
-only 2, and 8 MiB of memory while it takes events. docs/performance.md has the measurements.
+only 2, and 12 MiB of memory while it takes events. docs/performance.md has the measurements.
 */}}
 
 {{/* The memory limit in MiB. Empty without a limit, or with one that is not in whole Mi or Gi. */}}
@@ -25,7 +25,7 @@ only 2, and 8 MiB of memory while it takes events. docs/performance.md has the m
 {{- define "lobby.capacity" -}}
 {{- $capacity := min (include "lobby.usualCapacity" (last .)) (include "lobby.logsOnVolume" (first .)) }}
 {{- with include "lobby.natsMemory" (first .) }}
-{{- $capacity = div . 8 | max 1 | min $capacity }}
+{{- $capacity = div . 12 | max 1 | min $capacity }}
 {{- end }}
 {{- $capacity }}
 {{- end }}
